@@ -1,0 +1,31 @@
+"""Generates OpenCL and CUDA kernels, tunes them for your device, and loads the winners.
+
+The names in `__all__` are the whole public interface; the subpackages are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from autotune.errors import Error, UntunedWarning
+
+if TYPE_CHECKING:
+    from autotune.backends.discovery import devices
+    from autotune.runtime.gemm import gemm
+    from autotune.runtime.load import load
+    from autotune.search.api import tune
+
+__all__ = ["Error", "UntunedWarning", "devices", "gemm", "load", "tune"]
+
+# Imported on first use, so that calling a kernel does not pay for the tuner.
+_HOMES = {"devices": "backends.discovery", "gemm": "runtime.gemm", "load": "runtime.load", "tune": "search.api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"autotune.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

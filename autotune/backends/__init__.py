@@ -1,0 +1,1 @@
+"""Devices, and compiling, launching and timing on them."""

@@ -1,0 +1,83 @@
+"""A device as plain data, so that spaces and templates work without the hardware."""
+
+import re
+from dataclasses import dataclass
+
+ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "uint32": 4}
+
+# Older Intel drivers report a PCI id in place of the model.
+_PCI_NAMES = {"0x56a0": "Arc A770", "0x56a1": "Arc A750", "0x56a2": "Arc A580", "0x56a5": "Arc A380"}
+_MARKETING = {"r", "tm", "nvidia", "intel", "amd", "graphics", "cpu", "processor"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """One device through one backend. `id`, `name` and `backend` are public."""
+
+    id: str
+    name: str
+    backend: str  # "cuda" or "opencl", which is also the dialect
+    vendor: str
+    kind: str  # "gpu", "cpu" or "simulator"
+    units: int
+    lanes: int  # threads that run in lockstep; on a CPU, the float32 lanes of a vector register
+    max_threads: int  # in a block
+    shared_bytes: int  # that one block may use
+    unit_shared_bytes: int
+    unit_threads: int = 2048
+    unit_registers: int = 65536
+    thread_registers: int = 255
+    memory_bytes: int
+    allocation_bytes: int
+    clock_mhz: int
+    bandwidth: float  # bytes a second; a guess where the driver does not say
+    fma_per_clock: int  # float32, in one unit
+    features: frozenset[str]
+    capability: int = 0  # NVIDIA's, as 90 for 9.0
+    driver: str = ""
+    compiler: str = ""
+
+    @property
+    def model(self) -> list[str]:
+        """The words of the name that tell this model from others."""
+        name = next((model for pci, model in _PCI_NAMES.items() if pci in self.name.lower()), self.name)
+        return [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _MARKETING]
+
+    @property
+    def key(self) -> str:
+        """The device's folder in `tuned/`."""
+        return f"{self.backend}-{'-'.join(self.model)[:80]}-{self.units}cu"
+
+    def peak(self, dtype: str, *, tensor_cores: bool = False) -> float:
+        """Nominal FLOP/s for operands of `dtype`; on tensor cores, float32 means TF32."""
+        scalar = 2e6 * self.units * self.fma_per_clock * self.clock_mhz
+        slow_doubles = self.capability not in (0, 60, 70, 80, 90, 100)
+        if dtype == "float64":
+            return scalar / (32 if slow_doubles else 1 if tensor_cores else 2)
+        return scalar * (8 if slow_doubles else 16) * 2 / ITEMSIZE[dtype] if tensor_cores else scalar
+
+    def __repr__(self) -> str:
+        return f"Device(id={self.id!r}, name={self.name!r}, backend={self.backend!r})"
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A device or backend that cannot be used, and why."""
+
+    name: str
+    reason: str
+
+
+def nvidia_fma_per_clock(capability: int) -> int:
+    return 192 if capability < 50 else 64 if capability in (60, 70, 72, 75, 80) else 128
+
+
+def cuda_features(capability: int) -> frozenset[str]:
+    present = {
+        "float64": True,
+        "async_copy": capability >= 80,
+        "mma": capability >= 80,
+        "overlap": capability >= 90,
+        "wgmma": capability == 90,
+    }
+    return frozenset(feature for feature, has in present.items() if has)

@@ -1,0 +1,173 @@
+"""The OpenCL backend, on PyOpenCL. A pointer argument is a buffer followed by an offset in bytes."""
+
+import ctypes
+import functools
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.tools
+
+from autotune.backends import opencl_devices
+from autotune.backends.device import Device
+from autotune.backends.interface import Call, Context, Run, Slot, build
+from autotune.errors import CompileError
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    buffer: Any
+    offset: int = 0
+
+    def __add__(self, size: int) -> "Pointer":
+        return Pointer(self.buffer, self.offset + size)
+
+    def __mod__(self, alignment: int) -> int:
+        return self.offset % alignment
+
+
+@dataclass
+class Queue:
+    """A command queue, and the events that its next command must wait for."""
+
+    handle: Any
+    events: list[Any] = field(default_factory=list)
+
+
+@functools.cache
+def open_device(device: Device) -> "OpenclContext":
+    handle = opencl_devices.handles()[device.id]
+    return adopt(cl.Context([handle]), handle)
+
+
+@functools.lru_cache(maxsize=16)
+def adopt(context: Any, handle: Any) -> "OpenclContext":
+    """Our context over one of PyOpenCL's, such as the caller's."""
+    return OpenclContext(context, handle)
+
+
+def compile_source(device: Device, source: str) -> bytes:
+    return open_device(device).compile(device, source)
+
+
+@functools.lru_cache(maxsize=16)
+def _pool(queue: Any) -> Any:
+    """Memory that is reused only on one in-order queue, where the next user waits for the last."""
+    return cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+
+
+class OpenclContext(Context):
+    errors = (cl.Error,)
+
+    def __init__(self, context: Any, handle: Any) -> None:
+        self.device = opencl_devices.describe(handle)
+        self._context, self._handle = context, handle
+        self._queue = cl.CommandQueue(context, handle, cl.command_queue_properties.PROFILING_ENABLE)
+        self._kernels: dict[str, Any] = {}
+        self._lock = threading.Lock()  # a kernel holds its arguments between setting them and the launch
+
+    def stream(self) -> Queue:
+        return Queue(self._queue)
+
+    def compile(self, device: Device, source: str) -> bytes:
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                program = cl.Program(self._context, source).build(devices=[self._handle], cache_dir=False)
+        except cl.Error as error:
+            raise CompileError(str(error)) from None
+        return bytes(program.binaries[program.devices.index(self._handle)])
+
+    def _kernel(self, call: Call) -> Any:
+        if call.source not in self._kernels:
+            program = cl.Program(self._context, [self._handle], [build(self.device, call.source, self.compile)])
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                self._kernels[call.source] = cl.Kernel(program.build(devices=[self._handle]), call.name)
+        return self._kernels[call.source]
+
+    def bind(self, calls: Sequence[Call], slots: Sequence[str]) -> Run:
+        kernels = [self._kernel(call) for call in calls]
+
+        def expand(argument: Any, values: Sequence[Any]) -> tuple[Any, ...]:
+            if not isinstance(argument, Slot):
+                return (argument,)
+            value, kind = values[argument.position], slots[argument.position]
+            return (value.buffer, np.int64(value.offset)) if kind == "pointer" else (np.dtype(kind).type(value),)
+
+        def run(queue: Queue, *values: Any) -> None:
+            for kernel, call in zip(kernels, calls, strict=True):
+                arguments = [part for argument in call.arguments for part in expand(argument, values)]
+                sizes = (call.blocks * call.threads,), (call.threads,)
+                with self._lock:
+                    kernel.set_args(*arguments)
+                    queue.events = [cl.enqueue_nd_range_kernel(queue.handle, kernel, *sizes, wait_for=queue.events)]
+
+        return run
+
+    def allocate(self, stream: Queue, size: int) -> tuple[Pointer, object]:
+        in_order = not stream.handle.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        if in_order and size <= 2**26:
+            buffer = _pool(stream.handle)(size)
+        else:
+            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+        return Pointer(buffer), buffer
+
+    def upload(self, stream: Queue, address: Pointer, array: np.ndarray) -> None:
+        cl.enqueue_copy(stream.handle, address.buffer, array, dst_offset=address.offset, wait_for=stream.events)
+
+    def download(self, stream: Queue, address: Pointer, array: np.ndarray) -> None:
+        cl.enqueue_copy(stream.handle, array, address.buffer, src_offset=address.offset, wait_for=stream.events)
+
+    def synchronize(self, stream: Queue) -> None:
+        stream.handle.finish()
+
+    def _wrap(self, start: int, size: int) -> Pointer:
+        lead = start % max(16, self._handle.mem_base_addr_align // 8)  # an unaligned buffer would be copied
+        memory = (ctypes.c_char * (lead + size)).from_address(start - lead)
+        return Pointer(cl.Buffer(self._context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory), lead)
+
+    @functools.cached_property
+    def _works_in_place(self) -> bool:
+        """OpenCL lets a runtime keep a copy of host memory, so see whether this one does."""
+        witness = np.zeros(1, np.int32)
+        pointer = self._wrap(witness.ctypes.data, witness.nbytes)
+        cl.enqueue_fill_buffer(self._queue, pointer.buffer, np.int32(1), pointer.offset, witness.nbytes).wait()
+        return bool(witness[0])
+
+    def borrow(self, start: int, size: int) -> Pointer | None:
+        possible = self.device.kind == "cpu" and size + 4096 <= self.device.allocation_bytes and self._works_in_place
+        return self._wrap(start, size) if possible else None
+
+    def stopwatch(self, stream: Queue, work: Callable[[], None], repeats: int) -> Callable[[], float]:
+        scratch = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, 4)
+
+        def stamp(*after: Any) -> Any:
+            return cl.enqueue_fill_buffer(stream.handle, scratch, np.int32(0), 0, 4, wait_for=after)
+
+        def on_device() -> float:
+            gate = cl.UserEvent(self._context)  # holds the queue until every launch is in it
+            try:
+                stamp(gate)
+                start = stamp()
+                for _ in range(repeats):
+                    work()
+                stop = stamp()
+            finally:
+                gate.set_status(cl.command_execution_status.COMPLETE)
+            stop.wait()
+            return float(stop.profile.start - start.profile.end) / 1e9 / repeats
+
+        def on_host() -> float:
+            """On a CPU the host is the device, and its peers are timed by this clock too."""
+            stream.handle.finish()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                work()
+            stream.handle.finish()
+            return (time.perf_counter() - start) / repeats
+
+        return on_device if self.device.kind == "gpu" else on_host

@@ -1,0 +1,66 @@
+"""Devices described from their data sheets, for emitting and compiling kernels without them."""
+
+from dataclasses import replace
+
+from autotune.backends.device import Device, cuda_features, nvidia_fma_per_clock
+from autotune.errors import InputError
+
+_KB, _GB = 2**10, 2**30
+
+
+def _nvidia(name: str, capability: int, units: int, shared: tuple[int, int], gb: int, mhz: int, rate: float) -> Device:
+    return Device(
+        id="target",
+        name=name,
+        backend="cuda",
+        vendor="NVIDIA",
+        kind="gpu",
+        units=units,
+        lanes=32,
+        max_threads=1024,
+        shared_bytes=shared[0] * _KB,
+        unit_shared_bytes=shared[1] * _KB,
+        memory_bytes=gb * _GB,
+        allocation_bytes=gb * _GB,
+        clock_mhz=mhz,
+        bandwidth=rate,
+        fma_per_clock=nvidia_fma_per_clock(capability),
+        features=cuda_features(capability),
+        capability=capability,
+    )
+
+
+_A750 = Device(
+    id="target",
+    name="Intel(R) Arc(TM) A750 Graphics",
+    backend="opencl",
+    vendor="Intel(R) Corporation",
+    kind="gpu",
+    units=448,
+    lanes=16,
+    max_threads=1024,
+    shared_bytes=64 * _KB,
+    unit_shared_bytes=64 * _KB,
+    thread_registers=128,
+    memory_bytes=8 * _GB,
+    allocation_bytes=4 * _GB - 4096,
+    clock_mhz=2400,
+    bandwidth=512e9,
+    fma_per_clock=8,
+    features=frozenset({"block_reads"}),
+)
+
+TARGETS = {
+    "arc-a750": _A750,
+    "arc-a770": replace(_A750, name="Intel(R) Arc(TM) A770 Graphics", units=512),
+    "quadro-k1200": _nvidia("Quadro K1200", 50, 4, (48, 64), 4, 1033, 80e9),
+    "v100": _nvidia("Tesla V100-SXM2-16GB", 70, 80, (96, 96), 16, 1530, 900e9),
+    "a100": _nvidia("NVIDIA A100-SXM4-40GB", 80, 108, (163, 164), 40, 1410, 1555e9),
+    "h100": _nvidia("NVIDIA H100 80GB HBM3", 90, 132, (227, 228), 80, 1980, 3352e9),
+}
+
+
+def target(name: str) -> Device:
+    if name.lower() not in TARGETS:
+        raise InputError(f"unknown target {name!r}; choose from {', '.join(TARGETS)}")
+    return TARGETS[name.lower()]

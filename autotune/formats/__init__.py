@@ -1,0 +1,1 @@
+"""What users type and save: sizes and shape lists."""

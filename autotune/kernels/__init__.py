@@ -1,0 +1,1 @@
+"""Families of kernels: their problems, parameter spaces, plans and references."""

@@ -1,0 +1,97 @@
+"""Kernels over whole strided arrays: copying, filling with seeded values, and exact checksums."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from autotune.backends.device import ITEMSIZE, Device
+from autotune.backends.interface import Context, Stream, View
+from autotune.kernels.expr import Expr, ceil_div, minimum
+from autotune.kernels.plan import Integer, Launch, Plan, Pointer
+
+_RANK = 3
+_THREADS = 128
+
+
+def slabs(shape: Sequence[int], strides: Sequence[Sequence[int]], rank: int) -> Iterator[list[list[int]]]:
+    """Cover arrays of one shape with pieces of `rank` dimensions: `[shape, [offset, *strides] for each array]`.
+
+    Dimensions that all arrays step through evenly are merged, and the smallest of the rest are looped over.
+    """
+    axes: list[list[int]] = []
+    for side, *steps in zip(shape, *strides, strict=True):
+        if axes and axes[-1][1:] == [side * step for step in steps]:
+            axes[-1] = [axes[-1][0] * side, *steps]
+        elif side != 1:
+            axes.append([side, *steps])
+    looped = [axes.pop(axes.index(min(axes))) for _ in range(len(axes) - rank)]
+    sides, *kept = map(list, zip(*[[1] + [0] * len(strides)] * (rank - len(axes)), *axes, strict=True))
+    for index in np.ndindex(*[axis[0] for axis in looped]):
+        offsets = [sum(i * axis[1 + n] for i, axis in zip(index, looped, strict=True)) for n in range(len(strides))]
+        yield [sides, *([offset, *steps] for offset, steps in zip(offsets, kept, strict=True))]
+
+
+@functools.cache
+def _plan(device: Device, dtype: str, name: str, pointers: tuple[tuple[str, str], ...], *integers: str) -> Plan:
+    launch = Launch(
+        name=name,
+        template=f"arrays/{name}.j2",
+        arguments={array: Pointer(array, points_to) for array, points_to in pointers}
+        | {size: Integer(Expr(size), wide=True) for size in integers},
+        blocks=minimum(ceil_div(Expr("threads"), _THREADS), 256 * device.units),
+        threads=_THREADS,
+    )
+    return Plan(device=device, dtype=dtype, operands=[array for array, _ in pointers], launches=[launch])
+
+
+@functools.lru_cache(maxsize=256)
+def _bound(context: Context, plan: Plan, *sizes: tuple[str, int]) -> object:
+    return plan.bind(context, dict(sizes)).run
+
+
+def _run(context: Context, stream: Stream, name: str, arrays: dict[str, View], threads: int, **sizes: int) -> None:
+    dtype = next(iter(arrays.values())).dtype
+    pointers = tuple((array, "element" if view.dtype == dtype else "uint") for array, view in arrays.items())
+    run = _bound(context, _plan(context.device, dtype, name, pointers, *sizes), ("threads", threads), *sizes.items())
+    run(stream, *[view.address for view in arrays.values()], 0)  # type: ignore[operator]
+
+
+def _numbered(prefix: str, values: Sequence[int]) -> dict[str, int]:
+    return {f"{prefix}{axis}": value for axis, value in enumerate(values)}
+
+
+def copy(context: Context, stream: Stream, target: View, source: View) -> None:
+    """Copy between views of one shape and dtype."""
+    order = sorted(range(len(target.shape)), key=lambda axis: -abs(target.strides[axis]))
+    shape, *strides = ([numbers[axis] for axis in order] for numbers in (target.shape, target.strides, source.strides))
+    for sides, (to, *steps_to), (start, *steps_from) in slabs(shape, strides, _RANK):
+        arrays = {"target": target.window(to, sides, steps_to), "source": source.window(start, sides, steps_from)}
+        sizes = _numbered("side", sides) | _numbered("to", steps_to) | _numbered("from", steps_from)
+        _run(context, stream, "copy", arrays, arrays["target"].size, **sizes)
+
+
+def fill(context: Context, stream: Stream, flat: View, values: View, seed: int) -> None:
+    """Set each element of a dense view to one of `values`, a power of two of them, by a hash of its index."""
+    arrays = {"target": flat, "values": values}
+    _run(context, stream, "fill", arrays, ceil_div(flat.size, 8), count=flat.size, choices=values.size, seed=seed)
+
+
+def project(context: Context, stream: Stream, sums: View, matrices: View, weights: View) -> None:
+    """Add `matrices @ weights` to `sums`, modulo 2³². An element that is not an integer spoils its sum."""
+    _, rows, columns = matrices.shape
+    parts = min(columns, max(ceil_div(columns, 256), 8 if matrices.strides[2] == 1 else 1))
+    sizes = {"lines": sums.size, "rows": rows, "columns": columns, "parts": parts, "weights_step": weights.strides[0]}
+    arrays = {"matrices": matrices, "weights": weights, "sums": sums}
+    _run(context, stream, "project", arrays, sums.size * parts, **sizes, **_numbered("step", matrices.strides))
+
+
+def to_bits(values: np.ndarray, dtype: str) -> np.ndarray:
+    """`values` as the unsigned integers that store them in `dtype`, which NumPy need not know."""
+    if dtype == "bfloat16":
+        return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
+    return values.astype(dtype).view(f"u{ITEMSIZE[dtype]}")
+
+
+def from_bits(bits: np.ndarray, dtype: str) -> np.ndarray:
+    return (bits.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else bits.view(dtype)

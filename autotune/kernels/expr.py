@@ -1,0 +1,105 @@
+"""Small arithmetic expressions of a problem's sizes.
+
+The helpers take numbers, NumPy columns and expressions alike. One formula therefore prices a whole
+parameter space at once, and also goes into a plan, to be evaluated later for any size.
+Division of whole numbers is only ever applied to those that are not negative, where Python and C agree.
+"""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+Number = Any  # a number, a NumPy column of them, or an Expr
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "<": operator.lt,
+    "<=": operator.le,
+    "&": operator.and_,
+    "|": operator.or_,
+    "min": min,
+    "max": max,
+    "?": lambda condition, then, otherwise: then if condition else otherwise,
+}
+
+
+def _binary(symbol: str, *, swapped: bool = False) -> Callable[["Expr", Number], "Expr"]:
+    return lambda left, right: Expr(symbol, right, left) if swapped else Expr(symbol, left, right)
+
+
+class Expr:
+    """An operation on operands, or, with none, the name of a size."""
+
+    __slots__ = ("operands", "symbol")
+    __array_ufunc__ = None  # makes NumPy's scalars defer to the operators below
+
+    def __init__(self, symbol: str, *operands: Number) -> None:
+        self.symbol, self.operands = symbol, operands
+
+    __add__, __radd__ = _binary("+"), _binary("+", swapped=True)
+    __sub__, __rsub__ = _binary("-"), _binary("-", swapped=True)
+    __mul__, __rmul__ = _binary("*"), _binary("*", swapped=True)
+    __truediv__, __rtruediv__ = _binary("/"), _binary("/", swapped=True)
+    __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", swapped=True)
+    __mod__, __rmod__ = _binary("%"), _binary("%", swapped=True)
+    __lt__, __gt__ = _binary("<"), _binary("<", swapped=True)
+    __le__, __ge__ = _binary("<="), _binary("<=", swapped=True)
+    __and__, __rand__ = _binary("&"), _binary("&", swapped=True)
+    __or__, __ror__ = _binary("|"), _binary("|", swapped=True)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no value yet; use where()")
+
+
+class Evaluator:
+    """Evaluates expressions for one set of sizes, each shared part once."""
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self._sizes = sizes
+        self._known: dict[Expr, Any] = {}
+
+    def __call__(self, value: Number) -> Any:
+        if type(value) is not Expr:
+            return value
+        if not value.operands:
+            return self._sizes[value.symbol]
+        if value not in self._known:
+            self._known[value] = _OPERATIONS[value.symbol](*map(self, value.operands))
+        return self._known[value]
+
+
+def _apply(symbol: str, on_columns: Callable[..., Any], *operands: Number) -> Number:
+    kinds = set(map(type, operands))
+    if Expr in kinds:
+        return Expr(symbol, *operands)
+    return on_columns(*operands) if np.ndarray in kinds else _OPERATIONS[symbol](*operands)
+
+
+def minimum(*values: Number) -> Number:
+    return reduce(lambda a, b: _apply("min", np.minimum, a, b), values)
+
+
+def maximum(*values: Number) -> Number:
+    return reduce(lambda a, b: _apply("max", np.maximum, a, b), values)
+
+
+def where(condition: Number, then: Number, otherwise: Number) -> Number:
+    if isinstance(condition, bool | int):
+        return then if condition else otherwise
+    return _apply("?", np.where, condition, then, otherwise)
+
+
+def ceil_div(value: Number, divisor: Number) -> Number:
+    return (value + (divisor - 1)) // divisor
+
+
+def round_up(value: Number, multiple: Number) -> Number:
+    return ceil_div(value, multiple) * multiple

@@ -1,0 +1,15 @@
+"""The built-in families, by name."""
+
+from typing import Any
+
+from autotune.errors import InputError
+from autotune.kernels.family import Family
+from autotune.kernels.gemm.family import GEMM
+
+FAMILIES: dict[str, Family[Any]] = {family.name: family for family in [GEMM]}
+
+
+def family_named(name: str) -> Family[Any]:
+    if str(name).lower() not in FAMILIES:
+        raise InputError(f"unknown family {name!r}; choose from {', '.join(FAMILIES)}")
+    return FAMILIES[name.lower()]

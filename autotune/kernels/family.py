@@ -1,0 +1,110 @@
+"""What the search, the store and the commands need to know of a kind of kernel."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from autotune.backends.device import Device
+from autotune.backends.interface import Context
+from autotune.errors import InputError
+from autotune.kernels.plan import Plan
+from autotune.kernels.rig import Rig
+from autotune.kernels.space import Config, Value, Variant
+
+
+class Problem(Protocol):
+    """What to compute. A frozen msgspec struct, stored as it is; `str` names it for people and files."""
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        """The values of the names in a plan's expressions, for dense operands."""
+
+    @property
+    def form(self) -> object:
+        """All that a plan depends on. Problems of one form share plans and builds."""
+
+    @property
+    def flops(self) -> float: ...
+
+    @property
+    def array_bytes(self) -> Sequence[int]: ...
+
+    @property
+    def options(self) -> str:
+        """The command-line options that name this problem."""
+
+    def distance(self, other: Any) -> float:
+        """How unlike the problems are, in doublings of a size; infinite if a winner for `other` cannot serve."""
+
+
+P = TypeVar("P", bound=Problem)
+
+
+class Family(ABC, Generic[P]):
+    """Problem, space, plan and reference. Worker processes get it by pickle."""
+
+    name: ClassVar[str]
+    problem_type: type[P]
+    variants: Sequence[type[Variant]]
+
+    @abstractmethod
+    def problem(self, size: int | Sequence[int], **options: Any) -> P:
+        """The problem that a size and the command line's options name."""
+
+    @abstractmethod
+    def require(self, device: Device, problem: P) -> None:
+        """Raise if the device lacks what the problem asks for."""
+
+    @abstractmethod
+    def peak(self, device: Device, problem: P) -> float:
+        """Nominal FLOP/s."""
+
+    @abstractmethod
+    def rig(self, context: Context, problem: P) -> Rig:
+        """Operands on the device, and the reference to check a plan against."""
+
+    @abstractmethod
+    def awkward(self, problem: P, config: Config) -> Iterator[P]:
+        """Small problems, cheapest first, that stress what dispatch could ask of a winner for `problem`."""
+
+    def variant(self, device: Device, problem: P, config: Mapping[str, Value]) -> Variant:
+        """`config`, checked against the space."""
+        kind = next((kind for kind in self.variants if kind.name == config.get("variant")), None)
+        if kind is None:
+            raise InputError(f"there is no variant {config.get('variant')!r}")
+        if unknown := config.keys() - kind.parameters.keys() - {"variant"}:
+            raise InputError(f"{kind.name} has no parameter {min(unknown)!r}")
+        variant = kind.completed(device, problem, config)
+        if fault := variant.fault():
+            raise InputError(f"{kind.name}: {fault}")
+        return variant
+
+    def plan(self, device: Device, problem: P, config: Mapping[str, Value]) -> Plan | None:
+        """The plan, if the config is valid and its guard admits the problem."""
+        key = (self.name, device, problem.form, tuple(config.items()))
+        if key not in _PLANS:
+            if len(_PLANS) > 1024:
+                _PLANS.clear()
+            try:
+                _PLANS[key] = self.variant(device, problem, config).plan()
+            except InputError:
+                _PLANS[key] = None
+        plan = _PLANS.get(key)
+        return plan if plan and plan.serves(problem.sizes) else None
+
+    def defaults(self, device: Device, problem: P) -> list[Config]:
+        """The configs for an untuned problem, best first."""
+        kinds = [kind for kind in self.variants if not kind(device, problem, {}).obstacle()]
+        listed = [kind.completed(device, problem, v) for kind in kinds for v in kind(device, problem, {}).defaults()]
+        valid = [variant for variant in listed if not variant.fault()]
+        valid.sort(key=lambda variant: (not variant.suits(), variant.estimate()))
+        return [variant.config for variant in valid]
+
+    def default(self, device: Device, problem: P) -> tuple[Config, Plan]:
+        for config in self.defaults(device, problem):
+            if plan := self.plan(device, problem, config):
+                return config, plan
+        raise InputError(f"no {self.name} kernel for {problem} fits {device.name}")
+
+
+_PLANS: dict[object, Plan | None] = {}

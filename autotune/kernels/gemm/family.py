@@ -1,0 +1,75 @@
+"""GEMM as the search and the store see it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from autotune.backends.device import Device
+from autotune.backends.interface import Context
+from autotune.errors import InputError
+from autotune.kernels.family import Family
+from autotune.kernels.gemm.naive import Naive
+from autotune.kernels.gemm.problem import GemmProblem, dense_problem
+from autotune.kernels.gemm.reference import GemmRig
+from autotune.kernels.gemm.tiled import Tiled
+from autotune.kernels.space import Config
+
+
+class Gemm(Family[GemmProblem]):
+    name = "gemm"
+    problem_type = GemmProblem
+    variants = (Tiled, Naive)
+
+    def problem(
+        self,
+        size: int | Sequence[int],
+        dtype: Any = None,
+        precision: str = "ieee",
+        layout: str | Sequence[str] = "row,row",
+        batch: int = 1,
+        **unknown: Any,
+    ) -> GemmProblem:
+        if unknown:
+            raise InputError(f"gemm has no option {min(unknown)!r}; it has dtype, precision, layout and batch")
+        layout = "".join(layout.split()) if isinstance(layout, str) else ",".join(layout)
+        return dense_problem(size, _dtype_name(dtype), str(precision).lower(), layout.lower(), batch)
+
+    def require(self, device: Device, problem: GemmProblem) -> None:
+        if problem.dtype == "float64" and "float64" not in device.features:
+            raise InputError(f"{device.name} has no float64")
+        if problem.precision != "ieee" and "mma" not in device.features:
+            raise InputError(
+                f"precision {problem.precision!r} needs the tensor cores of sm_80 or later, through CUDA; "
+                f"{device.id} ({device.name}) lacks them"
+            )
+
+    def peak(self, device: Device, problem: GemmProblem) -> float:
+        if "mma" not in device.features or (problem.dtype, problem.precision) == ("float32", "ieee"):
+            return device.peak(problem.dtype)
+        if problem.precision == "split":
+            return device.peak("float16", tensor_cores=True) / 3
+        return device.peak(problem.dtype, tensor_cores=True)
+
+    def rig(self, context: Context, problem: GemmProblem) -> GemmRig:
+        return GemmRig(context, problem)
+
+    def awkward(self, problem: GemmProblem, config: Config) -> Iterator[GemmProblem]:
+        """Ragged edges on all sides, with each operand in both layouts, aligned and not."""
+        tile_m, tile_n, tile_k = (int(config.get(f"tile_{side}", 32)) for side in "mnk")
+        shapes = [(5, 3, 1, 2), (tile_m + 1, 2 * tile_n - 1, 5 * tile_k + 3, 1), (2 * tile_m - 3, 7, tile_k, 3)]
+        flipped = ",".join("col" if problem.row_major(name) else "row" for name in "ab")
+        for layout in (problem.layout, flipped):
+            for aligned in ("abc", ""):
+                for m, n, k, batch in shapes:
+                    yield replace(problem, m=m, n=n, k=k, batch=batch, layout=layout, aligned=aligned)
+
+
+def _dtype_name(dtype: Any) -> str:
+    if dtype is None:
+        return "float32"
+    return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).lower().removeprefix("torch.")
+
+
+GEMM = Gemm()

@@ -1,0 +1,172 @@
+"""How tiles are dealt to blocks on a GPU, and what that costs.
+
+A product is a grid of tiles, each of `steps` steps along K. The device holds `slots` blocks at once, so
+tiles run in waves, and a last wave that is not full leaves units idle. The cure is to cut that wave's tiles
+along K: into equal parts (split-K), or into equal shares that run on from one tile into the next (stream-K).
+Parts go to a workspace, and a second kernel adds them in a fixed order, so a result has the same bits every time.
+"""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+from autotune.backends.device import Device
+from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
+from autotune.kernels.gemm.problem import ALIGNMENT, ANY_SHAPE, Shape
+from autotune.kernels.gemm.variant import OUTPUT, SIDES, Arguments, GemmVariant
+from autotune.kernels.plan import Integer, Launch, Pointer
+from autotune.kernels.space import Parameter, Rules
+
+LAUNCH_SECONDS = 2e-6
+MEMORY_LATENCY = 6e-7
+CACHE_BYTES = 2**25  # working sets below this are taken to stay in the last-level cache
+_SUM_THREADS = 256
+
+
+def register_limit(device: Device, threads: Number) -> Number:
+    """Registers a thread may have when a unit holds `threads`. Each quarter of a unit has its own file."""
+    return minimum(device.thread_registers, device.unit_registers // round_up(threads, 4 * device.lanes) // 8 * 8)
+
+
+class Deal(NamedTuple):
+    """A job is one block's work: first the whole tiles, one each, then the shares of those that are cut."""
+
+    tiles_m: Number
+    tiles_n: Number
+    steps: Number
+    whole: Number  # tiles
+    cut: Number  # tiles
+    share: Number  # steps in a share
+    stride: Number  # steps from one cut tile to the next; a multiple of `share` keeps each share within a tile
+    shares: Number
+
+    @property
+    def jobs(self) -> Number:
+        return self.whole + self.shares
+
+
+class Scheduled(GemmVariant):
+    """A variant whose blocks take jobs from a `Deal`."""
+
+    split_k = Parameter(
+        "most parts that a tile of the last wave is cut into", (1, 2, 3, 4, 8, 16, 1024), rebuilds=False
+    )
+    stream_k = Parameter("shares of K run on from one tile into the next", (0, 1), rebuilds=False)
+    band = Parameter(
+        "tile order: rows of tiles walked together, for the cache", (8, 1, 16), rebuilds=False, detail=True
+    )
+    early_start = Parameter("let the next kernel start up under this one", (0, 1), rebuilds=False, detail=True)
+
+    @property
+    @abstractmethod
+    def tile(self) -> tuple[Number, Number, Number]:
+        """One job's M, N and step along K."""
+
+    @property
+    @abstractmethod
+    def slots(self) -> Number:
+        """Jobs that the device runs at once."""
+
+    def suits(self) -> bool:
+        return self.device.kind != "cpu"
+
+    def deal(self, shape: Shape) -> Deal:
+        tiles_m, tiles_n, steps = map(ceil_div, shape[:3], self.tile)
+        tiles = shape.batch * tiles_m * tiles_n
+        last_wave = tiles % self.slots
+        streamed = maximum(ceil_div(last_wave * steps, self.slots), ceil_div(steps, self.split_k))
+        split = ceil_div(steps, minimum(self.split_k, self.slots // maximum(last_wave, 1)))
+        share = where(self.stream_k, streamed, split)
+        cut = where(share < steps, last_wave, 0)
+        stride = where(self.stream_k, steps, ceil_div(steps, share) * share)
+        return Deal(tiles_m, tiles_n, steps, tiles - cut, cut, share, stride, ceil_div(cut * stride, share))
+
+    @cached_property
+    def own_deal(self) -> Deal:
+        return self.deal(self.problem.shape)
+
+    def tile_habits(self, tile_m: Number, tile_n: Number) -> Rules:
+        yield "a tile near the problem's size", (tile_m < 2 * self.problem.m + 63) & (tile_n < 2 * self.problem.n + 15)
+
+    def split_habits(self) -> Rules:
+        """Leave out configs that deal this problem as another one does."""
+        deal = self.own_deal
+        capped = deal.share <= ceil_div(deal.steps, self.split_k)
+        yield "a split that takes effect", (self.split_k == 1) | ((deal.cut > 0) & (capped | (self.split_k == 1024)))
+        yield "a stream only with a split", (self.split_k > 1) | (self.stream_k == 0)
+
+    def order_habits(self) -> Rules:
+        deal = self.own_deal
+        yield "a tile order only with many tiles", (self.band == 8) | (deal.tiles_m * deal.tiles_n > self.slots)
+        yield "an early start only where it exists", (self.early_start == 0) | ("overlap" in self.device.features)
+
+    def schedule_seconds(self, shape: Shape, step: Number, lone_step: Number, overhead: Number) -> Number:
+        """The time, from a step's on a busy unit, a step's where latency rules, and a job's start and end."""
+        deal, (tile_m, tile_n, _), device = self.deal(shape), self.tile, self.device
+        m, n, k, batch = shape
+
+        def longest_queue(workers: Number) -> Number:
+            return ceil_div(deal.whole, workers) * deal.steps + ceil_div(deal.shares, workers) * deal.share
+
+        pieces = ceil_div(deal.whole, self.slots) + where(deal.cut > 0, 1 + self.stream_k, 0)
+        compute = maximum(longest_queue(self.workers) * step, longest_queue(self.slots) * lone_step)
+        touched = 1.0 * batch * (m * k + k * n + m * n) * self.problem.itemsize
+        fetched = 1.0 * batch * k * (m * deal.tiles_n + n * deal.tiles_m) * self.problem.itemsize
+        memory = maximum(where(touched > CACHE_BYTES, touched, 0), fetched / 2) / (0.9 * device.bandwidth)
+        parts = 1.0 * (deal.shares + deal.cut * self.stream_k) * tile_m * tile_n * self.problem.real_size
+        summing = where(deal.cut > 0, 0.7 * LAUNCH_SECONDS + parts / device.bandwidth, 0)
+        return LAUNCH_SECONDS + maximum(compute, memory) + 0.1 * minimum(compute, memory) + pieces * overhead + summing
+
+    @property
+    def workers(self) -> Number:
+        """Jobs that the device runs at once at full speed."""
+        return self.device.units
+
+    @cached_property
+    def any_deal(self) -> Deal:
+        return self.deal(ANY_SHAPE)
+
+    @property
+    def start_arguments(self) -> Arguments:
+        return {"early_start": Integer(self.early_start)} if "overlap" in self.device.features else {}
+
+    @property
+    def schedule_arguments(self) -> Arguments:
+        deal = self.any_deal
+        numbers = {name: getattr(deal, name) for name in ("tiles_m", "tiles_n", "steps", "whole", "share", "stride")}
+        numbers |= {"cut_steps": deal.cut * deal.stride, "band": self.band}
+        integers: Arguments = {name: Integer(number) for name, number in numbers.items()}
+        return {"parts": Pointer("parts", "real")} | SIDES | integers | self.start_arguments
+
+    @property
+    def schedule_guard(self) -> Number:
+        """Jobs and steps are counted in 32 bits."""
+        deal = self.any_deal
+        return (deal.jobs < 2**30) & (maximum(deal.cut, 1) * deal.stride < 2**30)
+
+    @property
+    def parts_workspace(self) -> dict[str, Number]:
+        deal, (tile_m, tile_n, _) = self.any_deal, self.tile
+        return {"parts": (deal.shares + deal.cut) * (tile_m * tile_n * self.problem.real_size)}
+
+    def vector_of_sums(self, tile_n: int) -> int:
+        widest = ALIGNMENT // self.problem.real_size
+        return widest if tile_n % widest == 0 else 1
+
+    def sum_launch(self) -> Launch:
+        """Adds the parts of cut tiles. Tile sides are arguments, so one build serves all configs."""
+        deal, (tile_m, tile_n, _) = self.any_deal, self.tile
+        width, threads = self.vector_of_sums(tile_n), min(_SUM_THREADS, self.device.max_threads)
+        parts = ceil_div(deal.steps, deal.share)
+        teams = where(parts <= 8, 1, where(parts <= 32, 4, 16))
+        blocks_a_tile = ceil_div(tile_m * tile_n // width * teams, threads)
+        numbers = {"tile_m": tile_m, "tile_n": tile_n, "teams": teams, "blocks_a_tile": blocks_a_tile}
+        return Launch(
+            name="sum_parts",
+            template="gemm/sum_parts.j2",
+            values={"width": width, "aligned": "c" in self.problem.aligned},
+            arguments=OUTPUT | self.schedule_arguments | {name: Integer(number) for name, number in numbers.items()},
+            blocks=deal.cut * blocks_a_tile,
+            threads=threads,
+            shared_bytes=threads * width * self.problem.real_size,
+        )

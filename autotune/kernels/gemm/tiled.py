@@ -1,0 +1,181 @@
+"""The portable GPU kernel: tiles in shared memory, sums in registers, ordinary multiply-adds."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from autotune.kernels.expr import Number, maximum, minimum, where
+from autotune.kernels.gemm.problem import ALIGNMENT, Shape
+from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Scheduled, register_limit
+from autotune.kernels.gemm.staging import TileCopy
+from autotune.kernels.gemm.variant import INPUTS, OUTPUT
+from autotune.kernels.plan import Launch, Plan
+from autotune.kernels.space import Parameter, Rules, Value
+
+_SIDES = (128, 8, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
+_THREAD_SIDES = (8, 1, 2, 4, 6, 10, 12, 16)
+
+
+class Tiled(Scheduled):
+    name = "tiled"
+
+    tile_m = Parameter("rows of C in a block", _SIDES)
+    thread_m = Parameter("rows of C in a thread", _THREAD_SIDES)
+    tile_n = Parameter("columns of C in a block", _SIDES)
+    thread_n = Parameter("columns of C in a thread", _THREAD_SIDES)
+    slices = Parameter("groups of threads that share out a step's K", (1, 2, 4, 8))
+    tile_k = Parameter("K in one step", (16, 8, 32, 64, 128))
+    resident = Parameter("blocks that a unit holds at once", (1, 2, 3, 4, 8))
+    transpose = Parameter("turn operands that run along K on their way to shared memory", (1, 0), detail=True)
+    async_copy = Parameter("copy to shared memory without passing through registers", (0, 1), detail=True)
+    stages = Parameter("steps held in shared memory", (2, 1, 3, 4), detail=True)
+    vector = Parameter("most elements in one load from global memory", (4, 2, 1), detail=True)
+    pad = Parameter("16-byte units added to each row in shared memory", (1, 0), detail=True)
+    thin_edges = Parameter("a shorter loop for edge tiles that are mostly outside C", (0, 1), detail=True)
+
+    @property
+    def tile(self) -> tuple[Number, Number, Number]:
+        return self.tile_m, self.tile_n, self.tile_k
+
+    @property
+    def slots(self) -> Number:
+        return self.device.units * self.resident
+
+    @cached_property
+    def threads(self) -> Number:
+        return (self.tile_m // self.thread_m) * (self.tile_n // self.thread_n) * self.slices
+
+    @property
+    def widest(self) -> int:
+        return ALIGNMENT // self.problem.real_size
+
+    def k_inner(self, operand: str) -> Number:
+        return self.problem.along_k(operand) & (self.transpose == 0)
+
+    def run(self, operand: str) -> Number:
+        """How many of a thread's rows or columns are neighbours, to be read as one vector."""
+        side = self.thread_m if operand == "a" else self.thread_n
+        return where(self.k_inner(operand), 1, minimum(side & -side, self.widest))
+
+    def load_width(self, operand: str) -> Number:
+        scattered = self.problem.along_k(operand) & (self.transpose == 1) & (self.async_copy == 1)
+        return where(scattered | (operand not in self.problem.aligned), 1, minimum(self.vector, self.widest))
+
+    @cached_property
+    def stage_size(self) -> Number:
+        rows = [where(self.k_inner(name), side, self.tile_k) for name, side in zip("ab", self.tile, strict=False)]
+        return (self.tile_m + self.tile_n) * self.tile_k + sum(rows) * self.pad * self.widest
+
+    def staged_size(self, rows_a_thread: Number) -> Number:
+        """Sums leave through shared memory, some rows of each thread at a time."""
+        return self.slices * (self.tile_m // self.thread_m) * rows_a_thread * (self.tile_n + self.widest)
+
+    @cached_property
+    def shared_bytes(self) -> Number:
+        return maximum(self.stages * self.stage_size, self.staged_size(self.run("a"))) * self.problem.real_size
+
+    @property
+    def register_limit(self) -> Number:
+        return register_limit(self.device, self.threads * self.resident)
+
+    @property
+    def least_registers(self) -> Number:
+        return (self.thread_m * self.thread_n + 2 * (self.thread_m + self.thread_n)) * self.problem.real_size // 4 + 24
+
+    def rules(self) -> Rules:
+        device = self.device
+        yield "tile_m to be a multiple of thread_m", self.tile_m % self.thread_m == 0
+        yield "tile_n to be a multiple of thread_n", self.tile_n % self.thread_n == 0
+        yield f"at most {device.max_threads} threads", self.threads <= device.max_threads
+        yield "tile_k to be at least twice slices", self.tile_k >= 2 * self.slices
+        yield "its resident blocks to fit a unit", self.threads * self.resident <= device.unit_threads
+        untransposed = self.k_inner("a") | self.k_inner("b")
+        yield "two vectors of K in a slice", where(untransposed, self.tile_k >= 2 * self.widest * self.slices, True)
+        can_copy = "async_copy" in device.features and self.problem.itemsize >= 4
+        yield "sm_80 and 4-byte elements for async_copy", (self.async_copy == 0) | can_copy
+        yield "stages of 1 or 2, or from 2 with async_copy", where(self.async_copy, self.stages >= 2, self.stages <= 2)
+        yield f"at most {device.shared_bytes} bytes of shared memory", self.shared_bytes <= device.shared_bytes
+
+    def habits(self) -> Rules:
+        device, problem = self.device, self.problem
+        yield from self.tile_habits(self.tile_m, self.tile_n)
+        yield "whole warps", (self.threads % device.lanes == 0) & (self.threads <= 512)
+        yield "a short loop", self.thread_m * self.thread_n * self.tile_k <= 2048 * self.slices
+        yield "few copies a thread", (self.tile_m + self.tile_n) * self.tile_k <= 64 * self.threads
+        yield "no spills", self.least_registers <= self.register_limit
+        yield "most registers in use", (self.least_registers * 5 > self.register_limit) | (self.resident == 8)
+        yield from self.split_habits()
+        yield "transpose only where it applies", (self.transpose == 1) | problem.along_k("a") | problem.along_k("b")
+        yield "its resident blocks' shared memory", self.shared_bytes * self.resident <= self.device.unit_shared_bytes
+        edge = ((problem.m - 1) % self.tile_m < self.tile_m // 2) | ((problem.n - 1) % self.tile_n < self.tile_n // 2)
+        yield "thin edges only where there are some", (self.thin_edges == 0) | edge
+        yield from self.order_habits()
+
+    def defaults(self) -> Sequence[Mapping[str, Value]]:
+        names = ("tile_m", "tile_n", "tile_k", "thread_m", "thread_n", "slices", "resident")
+        shapes = [
+            (128, 128, 8, 8, 8, 1, 2),
+            (128, 64, 16, 8, 4, 1, 2),
+            (64, 64, 16, 4, 4, 1, 2),
+            (32, 32, 32, 4, 4, 4, 2),
+        ]
+        shapes += [(64, 16, 32, 4, 4, 4, 2), (16, 64, 32, 4, 4, 4, 2), (16, 16, 16, 2, 2, 1, 8)]
+        configs = [dict(zip(names, shape, strict=True), split_k=split) for shape in shapes for split in (1, 1024)]
+        return [
+            c
+            for c in configs
+            if (v := self.completed(self.device, self.problem, c)).least_registers <= v.register_limit
+        ]
+
+    def traits(self) -> Sequence[Number]:
+        return [self.threads, self.thread_m * self.thread_n, self.tile_m * self.tile_n, self.shared_bytes]
+
+    def seconds(self, shape: Shape) -> Number:
+        device, problem = self.device, self.problem
+        depth = self.tile_k // self.slices
+        products = depth * self.thread_m * self.thread_n
+        reads = copies = fragments = 0
+        for name, side, mine in (("a", self.tile_m, self.thread_m), ("b", self.tile_n, self.thread_n)):
+            reads += depth * mine / where(self.k_inner(name), self.widest, self.run(name))
+            fragments += mine * where(self.k_inner(name), self.widest - 1, 0)
+            turned = problem.along_k(name) & (self.transpose == 1)
+            stores = where(self.async_copy, 0, where(turned, self.load_width(name), 1))
+            conflicts = where(problem.along_k(name) & (self.pad == 0), 4, 1)
+            copies += side * self.tile_k / self.threads / self.load_width(name) * (3 + stores) * conflicts
+        issued = products * device.peak("float32") / device.peak(problem.dtype) + 1.5 * reads + copies + 30
+        bank_bound = 1.5 * maximum(depth * (self.thread_m + self.thread_n) * problem.real_size / 4, 2 * reads)
+        warps = self.threads / device.lanes
+        waste = 1.06 + 0.15 / (warps * self.resident / 4) + 0.02 * (warps % 4 > 0) + 0.1 * (self.stages == 1)
+        waste += 0.3 * (self.least_registers + fragments > self.register_limit)
+        step = maximum(issued, bank_bound) * waste * self.threads / (device.fma_per_clock * device.clock_mhz * 1e6)
+        lone_step = maximum(step * maximum(1, 4 / warps), MEMORY_LATENCY / maximum(1, self.stages - 1))
+        storing = self.tile_m * self.tile_n * self.slices * problem.real_size * device.units / device.bandwidth
+        return self.schedule_seconds(shape, step, lone_step, 2 * MEMORY_LATENCY + storing / 2)
+
+    def copy(self, operand: str) -> TileCopy:
+        along_k = self.problem.along_k(operand)
+        return TileCopy(
+            name=operand,
+            side=self.tile_m if operand == "a" else self.tile_n,
+            depth=self.tile_k,
+            along_k=along_k,
+            transposed=along_k and bool(self.transpose),
+            width=self.load_width(operand),
+            itemsize=self.problem.itemsize,
+            pad=self.pad * self.widest,
+            threads=self.threads,
+        )
+
+    def plan(self) -> Plan:
+        room = self.shared_bytes // self.problem.real_size
+        choices = range(self.run("a"), self.thread_m + 1, self.run("a"))
+        staged_rows = max(rows for rows in choices if self.thread_m % rows == 0 and self.staged_size(rows) <= room)
+        launch = Launch(
+            name="gemm",
+            template="gemm/tiled.j2",
+            values={"v": self, "a": self.copy("a"), "b": self.copy("b"), "staged_rows": staged_rows},
+            arguments=INPUTS | OUTPUT | self.schedule_arguments,
+            blocks=self.any_deal.jobs,
+            threads=self.threads,
+            shared_bytes=self.shared_bytes,
+        )
+        return self.assemble([launch, self.sum_launch()], self.parts_workspace, self.schedule_guard)

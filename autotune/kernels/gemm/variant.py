@@ -1,0 +1,50 @@
+"""What all GEMM variants share: their arguments, and the frame of their plans."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+
+from autotune.kernels.expr import Expr, Number
+from autotune.kernels.gemm.problem import ANY_SHAPE, GemmProblem, Shape
+from autotune.kernels.plan import Argument, Integer, Launch, Plan, Pointer, Scalar
+from autotune.kernels.space import Variant
+
+Arguments = dict[str, Argument]
+
+
+def matrix_arguments(name: str) -> Arguments:
+    """An operand, the elements between its lines, and those between its matrices."""
+    strides = {size: Integer(Expr(size), wide=True) for size in (f"ld{name}", f"step_{name}")}
+    return {name: Pointer(name, "element" if name == "c" else "const element"), **strides}
+
+
+INPUTS: Arguments = matrix_arguments("a") | matrix_arguments("b")
+SIDES: Arguments = {side: Integer(Expr(side), wide=True) for side in "mnk"}
+OUTPUT: Arguments = matrix_arguments("c") | {"alpha": Scalar("alpha"), "beta": Scalar("beta")}
+BATCH: Arguments = {"batch": Integer(Expr("batch"), wide=True)}
+
+
+class GemmVariant(Variant):
+    problem: GemmProblem
+
+    @abstractmethod
+    def seconds(self, shape: Shape) -> Number:
+        """The predicted time: a number for the problem's shape, an expression for any."""
+
+    def estimate(self) -> Number:
+        return self.seconds(self.problem.shape)
+
+    def assemble(
+        self, launches: Sequence[Launch], workspaces: Mapping[str, Number] | None = None, guard: Number = True
+    ) -> Plan:
+        m, n, k, batch = ANY_SHAPE
+        allowance = 2 * batch * (m * k + k * n + m * n) * self.problem.itemsize + 2**26
+        return Plan(
+            device=self.device,
+            dtype=self.problem.dtype,
+            operands="abc",
+            scalars=("alpha", "beta"),
+            launches=launches,
+            workspaces=workspaces or {},
+            guard=guard & (sum((workspaces or {}).values()) <= allowance),
+            seconds=self.seconds(ANY_SHAPE),
+        )

@@ -1,0 +1,61 @@
+"""Templates to source text."""
+
+import contextlib
+import functools
+import hashlib
+import re
+from typing import Any
+
+import jinja2
+
+from autotune.paths import cache_folder, resource
+
+
+class _ParseCache(jinja2.FileSystemBytecodeCache):
+    """Parsing templates would otherwise be most of a process's first call. An unwritable cache only costs time."""
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with contextlib.suppress(OSError):
+            cache_folder("templates").mkdir(parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
+@functools.cache
+def environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(resource("templates")),
+        bytecode_cache=_ParseCache(str(cache_folder("templates"))),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+
+
+@functools.cache
+def templates_digest() -> str:
+    files = sorted(resource("templates").rglob("*.j2"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def render(template: str | jinja2.Template, **values: Any) -> str:
+    return _indent(environment().get_template(template).render(**values))
+
+
+def comment(text: object) -> str:
+    """`text` made safe to stand in a `//` comment."""
+    return re.sub(r"[^\w ,.:=()\[\]@+-]", "_", str(text), flags=re.ASCII)
+
+
+_NOT_CODE = re.compile(r'"[^"]*"|//.*')
+
+
+def _indent(source: str) -> str:
+    """Indent by brackets, so that a template is laid out for its own reader and a kernel for its."""
+    lines, depth = [""], 0
+    for line in map(str.strip, source.splitlines()):
+        code = _NOT_CODE.sub("", line)
+        if line or lines[-1]:
+            lines.append("  " * (depth - code.startswith(("}", ")"))) + line if line else "")
+        depth += code.count("{") - code.count("}") + 2 * (code.count("(") - code.count(")"))
+    return "\n".join(lines).strip() + "\n"

@@ -1,0 +1,100 @@
+"""A test bench on the device: operands between guard bands, for checking and timing plans.
+
+Data is made and summed on the device, so the host's memory and time do not grow with the problem.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from autotune.backends.device import ITEMSIZE
+from autotune.backends.interface import Context, View
+from autotune.errors import WrongResultError
+from autotune.kernels import arrays
+from autotune.kernels.plan import Plan
+
+_BAND = 2048  # elements on either side of an array
+Launcher = Callable[..., None]  # takes the plan's scalars
+
+
+class Rig(ABC):
+    """A family fills `operands` and `sizes`, and says how a plan's results are judged."""
+
+    scalars: Sequence[float] = ()  # for timing
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.stream = context, context.stream()
+        self.operands: dict[str, View] = {}
+        self.sizes: Mapping[str, int] = {}
+        self._poison = self.send(np.invert(np.zeros(1, np.uint64)), "float64")
+        self._workspace = self.guarded(0, "float32")
+
+    @abstractmethod
+    def screen(self, launch: Launcher) -> None:
+        """Run once from fresh state, and raise WrongResultError for a plainly wrong result."""
+
+    @abstractmethod
+    def examine(self, launch: Launcher) -> float:
+        """Run on random inputs, which stay in place for timing. Give the relative error, or raise."""
+
+    def launcher(self, plan: Plan) -> Launcher:
+        """A function that enqueues the plan on the operands. It lasts until the next launcher is made."""
+        bound = plan.bind(self.context, self.sizes)
+        words = bound.workspace_bytes // 4
+        if words != self._workspace.size:
+            self._workspace = self.guarded(words, "float32")
+        workspace = self._workspace
+        addresses = [self.operands[name].address for name in plan.operands]
+        return lambda *scalars: bound.run(self.stream, *addresses, workspace.address, *scalars)
+
+    def run_checked(self, launch: Launcher, output: View, *scalars: float) -> None:
+        """Run with a poisoned workspace, and see that nothing around it or around the dense `output` changed."""
+        self.poison(self._workspace)
+        launch(*scalars)
+        for name, array in {"output": output, "workspace": self._workspace}.items():
+            self.require_poison(array.window(-_BAND, (2, _BAND), (_BAND + array.size, 1)), f"outside its {name}")
+
+    def guarded(self, count: int, dtype: str, offset: int = 0) -> View:
+        """A dense array of poison between bands of it, `offset` elements past an aligned address."""
+        whole = self.context.empty(self.stream, (offset + count + 2 * _BAND,), dtype)
+        array = whole.window(offset + _BAND, (count,), (1,))
+        self.poison(array)
+        return array
+
+    def poison(self, array: View) -> None:
+        """Set all bits of a guarded array and its bands, which is a NaN in every dtype."""
+        self.fill(array.window(-_BAND, (array.size + 2 * _BAND,), (1,)), self._poison._replace(dtype=array.dtype))
+
+    def poison_view(self, view: View) -> None:
+        if view.size:
+            poison = View(self._poison.address, view.shape, (0,) * len(view.shape), view.dtype)
+            arrays.copy(self.context, self.stream, view, poison)
+
+    def require_poison(self, view: View, place: str) -> None:
+        if view.size and np.invert(self.fetch_bits(view)).any():
+            raise WrongResultError(f"it wrote {place}")
+
+    def fill(self, array: View, values: View, seed: int = 0) -> None:
+        arrays.fill(self.context, self.stream, array, values, seed)
+
+    def send(self, bits: np.ndarray, dtype: str) -> View:
+        view = self.context.empty(self.stream, bits.shape, dtype)
+        self.context.upload(self.stream, view.address, bits)
+        return view
+
+    def fetch_bits(self, view: View) -> np.ndarray:
+        dense = self.context.empty(self.stream, view.shape, view.dtype)
+        arrays.copy(self.context, self.stream, dense, view)
+        bits = np.empty(view.shape, f"u{ITEMSIZE[view.dtype]}")
+        self.context.download(self.stream, dense.address, bits)
+        return bits
+
+    def fetch(self, view: View) -> np.ndarray:
+        return arrays.from_bits(self.fetch_bits(view), view.dtype).astype(np.float64)
+
+    def verify(self, plan: Plan) -> float:
+        """The whole check; gives the relative error."""
+        launch = self.launcher(plan)
+        self.screen(launch)
+        return self.examine(launch)

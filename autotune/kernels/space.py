@@ -1,0 +1,106 @@
+"""Parameter spaces. A variant declares its parameters and rules once, for one config or for thousands at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from autotune.backends.device import Device
+from autotune.kernels.expr import Number
+from autotune.kernels.plan import Plan
+
+Value = int | str
+Config = dict[str, Value]  # "variant", and each of that variant's parameters
+Rules = Iterator[tuple[str, Number]]  # what must hold, in words, and whether it does
+
+
+class UnsetError(LookupError):
+    """A rule read a parameter that the enumeration has not reached."""
+
+
+@dataclass
+class Parameter:
+    """A variant's attribute that reads as its value in the config at hand.
+
+    The first value is the usual one, and the one meant by a stored config that lacks the parameter.
+    """
+
+    meaning: str
+    values: Sequence[Value]
+    rebuilds: bool = True  # false for a kernel argument, which is free to try
+    detail: bool = False  # whether a config can be priced roughly without it
+    name: str = field(init=False)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, variant: "Variant", owner: type | None = None) -> Number:
+        if self.name not in variant.values:
+            raise UnsetError(self.name)
+        return variant.values[self.name]
+
+
+class Variant(ABC):
+    """One template with its parameters. `values` holds a number for each, or a NumPy column."""
+
+    name: ClassVar[str]
+    parameters: ClassVar[dict[str, Parameter]] = {}
+
+    def __init_subclass__(cls) -> None:
+        own = {name: value for name, value in vars(cls).items() if isinstance(value, Parameter)}
+        cls.parameters = own | {name: value for name, value in cls.parameters.items() if name not in own}
+
+    def __init__(self, device: Device, problem: Any, values: Mapping[str, Number]) -> None:
+        self.device, self.problem, self.values = device, problem, values
+
+    @classmethod
+    def completed(cls, device: Device, problem: Any, values: Mapping[str, Number]) -> Self:
+        """With the usual value for each parameter that `values` lacks."""
+        return cls(device, problem, {name: values.get(name, p.values[0]) for name, p in cls.parameters.items()})
+
+    @property
+    def config(self) -> Config:
+        return {"variant": self.name, **self.values}
+
+    def obstacle(self) -> str | None:
+        """Why no config of this variant runs on the device, if none does."""
+        return None
+
+    def suits(self) -> bool:
+        """Whether to search this variant without being asked to."""
+        return True
+
+    def rules(self) -> Rules:
+        """What a config must satisfy to run. Cheap and early parameters first: the enumeration stops at an unset one."""
+        yield from ()
+
+    def habits(self) -> Rules:
+        """What a config should satisfy to be worth a trial. Unlike a rule, this never retires a stored winner."""
+        yield from ()
+
+    def defaults(self) -> Sequence[Mapping[str, Value]]:
+        """Configs that do well untuned; the search starts from them."""
+        return [{}]
+
+    def traits(self) -> Sequence[Number]:
+        """Positive derived quantities that explain speed, for the sampler."""
+        return []
+
+    def estimate(self) -> Number:
+        """Roughly the seconds for the problem."""
+        return 1.0
+
+    @abstractmethod
+    def plan(self) -> Plan: ...
+
+    def fault(self) -> str | None:
+        """Why this one config is not valid, if it is not."""
+        for name, value in self.values.items():
+            allowed = self.parameters[name].values
+            if value not in allowed or type(value) is not type(allowed[0]):
+                return f"{name} cannot be {value!r}"
+        return self.obstacle() or next((f"needs {rule}" for rule, holds in self.rules() if not holds), None)
+
+
+def spell(config: Mapping[str, Value]) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())

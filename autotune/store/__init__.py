@@ -1,0 +1,1 @@
+"""The `tuned/` format, and dispatch over it."""
