@@ -1,0 +1,137 @@
+"""What the CPU variants share. A block is one work-item on one core, which writes out its own vectors."""
+
+from abc import abstractmethod
+from typing import ClassVar, NamedTuple
+
+from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
+from autotune.kernels.gemm.problem import ANY_SHAPE, Shape
+from autotune.kernels.gemm.variant import BATCH, INPUTS, OUTPUT, SIDES, Arguments, GemmVariant, matrix_arguments
+from autotune.kernels.plan import Integer, Launch, Plan, Pointer
+
+CACHE_LINE = 64  # bytes
+FIRST_CACHE = 2**15  # bytes in a core; OpenCL does not report them
+_LAUNCH_SECONDS = 1e-5
+_JOB_CYCLES = 100
+_SHORTEST_CUT = 1024  # of K
+_PARTS_BYTES = 2**25
+
+
+class Grid(NamedTuple):
+    """How many even shares M, N and K are dealt in. A job is one share of each, in one matrix."""
+
+    tiles_m: Number
+    tiles_n: Number
+    cuts: Number
+
+    def jobs(self, shape: Shape) -> Number:
+        return shape.batch * self.tiles_m * self.tiles_n * self.cuts
+
+
+class CpuVariant(GemmVariant):
+    """Sums that are cut along K, or wider than C's elements, pass through a workspace and a second launch.
+
+    A variant that flips computes the transposed product. Its A, B, M and N are then the caller's B, A, N and M.
+    """
+
+    template: ClassVar[str]
+    flip: Number = 0
+
+    @abstractmethod
+    def grid(self, shape: Shape) -> Grid: ...
+
+    @abstractmethod
+    def job_cycles(self, rows: Number, columns: Number, depth: Number) -> Number: ...
+
+    def arguments(self) -> Arguments:
+        """Those that the template takes beyond the operands and the grid."""
+        return {}
+
+    def obstacle(self) -> str | None:
+        return None if self.device.backend == "opencl" else f"{self.name} is written in OpenCL C"
+
+    def suits(self) -> bool:
+        return self.device.kind == "cpu"
+
+    @property
+    def real(self) -> str:
+        return "double" if self.problem.dtype == "float64" else "float"
+
+    @property
+    def widens(self) -> bool:
+        return self.problem.itemsize < self.problem.real_size
+
+    @property
+    def lanes(self) -> int:
+        """Reals in a vector."""
+        return min(16, max(4, self.device.lanes)) * 4 // self.problem.real_size
+
+    @property
+    def registers(self) -> int:
+        """Vector registers: AVX has 16; AVX-512 and NEON have 32."""
+        return 16 if self.device.lanes == 8 else 32
+
+    def along_k(self, operand: str) -> Number:
+        return where(self.flip, self.problem.along_k("b" if operand == "a" else "a"), self.problem.along_k(operand))
+
+    def oriented(self, shape: Shape) -> Shape:
+        return shape._replace(m=where(self.flip, shape.n, shape.m), n=where(self.flip, shape.m, shape.n))
+
+    def deal(self, shape: Shape, most: tuple[Number, Number], least: tuple[Number, Number]) -> Grid:
+        """The fewest jobs of at `most` so many rows and columns, then more, down to `least`, to fill the last wave.
+
+        K is cut first, where it is long enough to pay for adding the parts, since no operand is then read twice.
+        """
+        (m, n, k, batch), units = shape, self.device.units
+        tiles_m, tiles_n = ceil_div(m, most[0]), ceil_div(n, most[1])
+        affordable = minimum(k // maximum(_SHORTEST_CUT, 4 * minimum(m, n)), _PARTS_BYTES // 8 // batch // m // n)
+        cuts = maximum(1, minimum(units // (batch * tiles_m * tiles_n), affordable))
+        room = round_up(batch * tiles_m * tiles_n * cuts, units) // (batch * cuts)
+        tiles_m = maximum(tiles_m, minimum(room // tiles_n, m // least[0]))
+        tiles_n = maximum(tiles_n, minimum(room // tiles_m, n // least[1]))
+        return Grid(tiles_m, tiles_n, cuts)
+
+    def step_cycles(self, products: Number, loads: Number) -> Number:
+        """For a turn of an inner loop: two vector multiply-adds and two loads a cycle, and four cycles of latency."""
+        return maximum(products / 2, loads / 2, 4) + loads / 16
+
+    def stream_cycles(self, elements: Number) -> Number:
+        """For one core to read them from beyond its own caches."""
+        return elements * self.problem.itemsize / 16
+
+    def _staged(self, grid: Grid) -> Number:
+        return (grid.cuts > 1) | self.widens
+
+    def seconds(self, shape: Shape) -> Number:
+        m, n, k, batch = shape = self.oriented(shape)
+        grid = self.grid(shape)
+        job = self.job_cycles(ceil_div(m, grid.tiles_m), ceil_div(n, grid.tiles_n), ceil_div(k, grid.cuts))
+        cycles = ceil_div(grid.jobs(shape), self.device.units) * (job + _JOB_CYCLES)
+        summing = _LAUNCH_SECONDS + 3.0 * batch * m * n * grid.cuts * self.problem.real_size / self.device.bandwidth
+        return _LAUNCH_SECONDS + cycles / (self.device.clock_mhz * 1e6) + where(self._staged(grid), summing, 0)
+
+    def plan(self) -> Plan:
+        m, n, _, batch = shape = self.oriented(ANY_SHAPE)
+        grid = self.grid(shape)
+        inputs = INPUTS
+        if self.flip:
+            inputs = dict(zip(INPUTS, (matrix_arguments("b") | matrix_arguments("a")).values(), strict=True))
+        outputs: Arguments = {"parts": Pointer("parts", "real")} | OUTPUT
+        sides: Arguments = {name: Integer(side, wide=True) for name, side in shape._asdict().items()}
+        shares: Arguments = {name: Integer(count) for name, count in grid._asdict().items()}
+        product = Launch(
+            name="gemm",
+            template=self.template,
+            values={"v": self},
+            arguments=inputs | outputs | sides | shares | self.arguments(),
+            blocks=grid.jobs(shape),
+            threads=1,
+        )
+        total = Launch(
+            name="sum_parts",
+            template="gemm/cpu_sum.j2",
+            arguments=outputs | SIDES | BATCH | {"cuts": shares["cuts"]},
+            blocks=where(self._staged(grid), minimum(self.device.units, ceil_div(batch * m * n, 2**14)), 0),
+            threads=1,
+        )
+        parts = where(self._staged(grid), batch * m * n * grid.cuts * self.problem.real_size, 0)
+        return self.assemble([product, total], {"parts": parts})
