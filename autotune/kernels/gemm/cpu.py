@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
-from autotune.kernels.gemm.cpu_variant import CACHE_LINE, FIRST_CACHE, CpuVariant, Grid
+from autotune.kernels.gemm.cpu_variant import CpuVariant, Grid
 from autotune.kernels.gemm.problem import Shape
 from autotune.kernels.space import Parameter, Rules, Value
+
+_DEPTHS = (256, 64, 128, 192, 320, 384, 512)
 
 
 class Cpu(CpuVariant):
@@ -13,12 +15,11 @@ class Cpu(CpuVariant):
     template = "gemm/cpu.j2"
 
     micro_m = Parameter("rows of C held in registers", (6, 4, 8, 12))
-    micro_vectors = Parameter("vectors in each of those rows", (2, 3, 4))
-    tile_k = Parameter("K in one packed block", (256, 32, 64, 128, 192, 384, 512, 1024))
-    tile_n = Parameter("most columns of C in a job", (192, 16, 32, 48, 64, 96, 128, 240, 384, 480))
-    job_rows = Parameter("most rows of C in a job", (4096, 256, 1024), rebuilds=False)
-    pack_a = Parameter("copy strips of A rather than read them in place", (1, 0), detail=True)
-    unroll = Parameter("steps of K in one turn of the inner loop", (4, 2, 8), detail=True)
+    micro_vectors = Parameter("vectors in each of those rows", (2, 3, 4, 5))
+    pack_a = Parameter("copy strips of A rather than read them in place", (1, 0))
+    tile_k = Parameter("most of K in one packed block", _DEPTHS, rebuilds=False)
+    block_kib = Parameter("most KiB in a packed block of B", (256, 128, 512), rebuilds=False)
+    job_rows = Parameter("most rows of C in a job", (4096, 1024, 512, 256), rebuilds=False)
 
     @property
     def micro_n(self) -> Number:
@@ -27,41 +28,39 @@ class Cpu(CpuVariant):
     @property
     def short_m(self) -> Number:
         """Rows in the shorter loop for the lower edge."""
-        return ceil_div(2 * self.micro_m, 3)
+        return self.micro_m // 2
 
     @property
-    def panels(self) -> Number:
-        return self.tile_n // self.micro_n
-
-    @property
-    def panel_size(self) -> Number:
-        """Reals from one panel of B to the next. The spare line keeps panels in different cache sets."""
-        return self.tile_k * self.micro_n + CACHE_LINE // self.problem.real_size
-
-    @property
-    def pitch(self) -> Number:
-        return self.tile_k + CACHE_LINE // self.problem.real_size
+    def room(self) -> Number:
+        """Reals of local memory for packed operands; the sums of an edge take the rest."""
+        return self.local_reals - self.micro_m * self.micro_n
 
     @property
     def strip(self) -> Number:
-        """Rows of A that are packed at once: whole vectors of them, where they are transposed on the way."""
+        """Rows of A that are packed at once: whole vectors of them, if A is column-major."""
         if self.problem.row_major("a"):
             return self.micro_m
         return self.micro_m * maximum(1, self.lanes // (self.micro_m & -self.micro_m))
 
     @property
-    def shared_bytes(self) -> Number:
-        return (self.panels * self.panel_size + self.strip * self.pitch + self.micro_m * self.micro_n) * self.problem.real_size
+    def pitch(self) -> int:
+        """Between the packed rows of a row-major A. A constant, so that one register addresses them all."""
+        return min(max(_DEPTHS), self.local_reals // 32) + self.line
+
+    @property
+    def panels(self) -> Number:
+        """Of B, in a block."""
+        packed_a = self.pack_a * self.strip * (self.pitch if self.problem.row_major("a") else self.tile_k)
+        block = minimum(self.room - packed_a, self.block_kib * 1024 // self.problem.real_size)
+        return block // (self.tile_k * self.micro_n + self.line)
 
     def rules(self) -> Rules:
-        problem, limit = self.problem, self.device.shared_bytes
-        yield "tile_n to hold a row of registers", self.panels >= 1
-        yield f"at most {limit} bytes of local memory", self.shared_bytes <= limit
-        in_place = problem.row_major("a") and problem.itemsize == problem.real_size
+        in_place = self.problem.row_major("a") and not self.widens
         yield "pack_a, unless A is row-major float32 or float64", (self.pack_a == 1) | in_place
+        yield "local memory for a panel of B", (self.tile_k < self.pitch) & (self.panels >= 1)
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        return [{}, {"tile_n": 96}, {"tile_k": 64, "tile_n": 32}]
+        return [{}, {"tile_k": 64}]
 
     def grid(self, shape: Shape) -> Grid:
         return self.deal(shape, (self.job_rows, self.panels * self.micro_n), (8 * self.micro_m, self.micro_n))

@@ -1,5 +1,5 @@
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
-from autotune.kernels.gemm.cpu_variant import CACHE_LINE, FIRST_CACHE, CpuVariant, Grid
+from autotune.kernels.gemm.cpu_variant import CpuVariant, Grid
 from autotune.kernels.gemm.problem import Shape
 from autotune.kernels.gemm.variant import Arguments
 from autotune.kernels.plan import Integer
@@ -27,9 +27,6 @@ class CpuDirect(CpuVariant):
 
     def rules(self) -> Rules:
         yield "a row-major B, or a column-major A to flip", self.along_k("b") == 0
-
-    def arguments(self) -> Arguments:
-        return {"tile_k": Integer(self.tile_k)}
 
     def grid(self, shape: Shape) -> Grid:
         rows = round_up(minimum(shape.m, 64), self.micro_m)

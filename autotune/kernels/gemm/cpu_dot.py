@@ -1,5 +1,5 @@
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
-from autotune.kernels.gemm.cpu_variant import CACHE_LINE, FIRST_CACHE, CpuVariant, Grid
+from autotune.kernels.gemm.cpu_variant import CpuVariant, Grid
 from autotune.kernels.gemm.problem import Shape
 from autotune.kernels.gemm.variant import Arguments
 from autotune.kernels.plan import Integer
@@ -33,9 +33,6 @@ class CpuDot(CpuVariant):
         yield "a row-major A, or a column-major B to flip", self.along_k("a")
         yield "room", self.tile_n > 0
         yield "pack_b", (self.pack_b == 1) | self.along_k("b")
-
-    def arguments(self) -> Arguments:
-        return {"tile_k": Integer(self.tile_k)}
 
     def grid(self, shape: Shape) -> Grid:
         return self.deal(shape, (4096, self.tile_n), (4 * self.micro_m, self.micro_n))

@@ -7,9 +7,10 @@ from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, 
 from autotune.kernels.gemm.problem import ANY_SHAPE, Shape
 from autotune.kernels.gemm.variant import BATCH, INPUTS, OUTPUT, SIDES, Arguments, GemmVariant, matrix_arguments
 from autotune.kernels.plan import Integer, Launch, Plan, Pointer
+from autotune.kernels.space import Parameter
 
-CACHE_LINE = 64  # bytes
-FIRST_CACHE = 2**15  # bytes in a core; OpenCL does not report them
+_CACHE_LINE = 64  # bytes
+_MOST_LOCAL_BYTES = 2**19  # more would not stay in a second-level cache
 _LAUNCH_SECONDS = 1e-5
 _JOB_CYCLES = 100
 _SHORTEST_CUT = 1024  # of K
@@ -35,16 +36,15 @@ class CpuVariant(GemmVariant):
 
     template: ClassVar[str]
     flip: Number = 0
+    tile_k: Number
+
+    cut_k = Parameter("give idle cores parts of K, rather than smaller tiles", (0, 1), rebuilds=False)
 
     @abstractmethod
     def grid(self, shape: Shape) -> Grid: ...
 
     @abstractmethod
     def job_cycles(self, rows: Number, columns: Number, depth: Number) -> Number: ...
-
-    def arguments(self) -> Arguments:
-        """Those that the template takes beyond the operands and the grid."""
-        return {}
 
     def obstacle(self) -> str | None:
         return None if self.device.backend == "opencl" else f"{self.name} is written in OpenCL C"
@@ -66,6 +66,15 @@ class CpuVariant(GemmVariant):
         return min(16, max(4, self.device.lanes)) * 4 // self.problem.real_size
 
     @property
+    def line(self) -> int:
+        """Reals in a cache line."""
+        return _CACHE_LINE // self.problem.real_size
+
+    @property
+    def local_reals(self) -> int:
+        return min(self.device.shared_bytes, _MOST_LOCAL_BYTES) // self.problem.real_size
+
+    @property
     def registers(self) -> int:
         """Vector registers: AVX has 16; AVX-512 and NEON have 32."""
         return 16 if self.device.lanes == 8 else 32
@@ -77,14 +86,11 @@ class CpuVariant(GemmVariant):
         return shape._replace(m=where(self.flip, shape.n, shape.m), n=where(self.flip, shape.m, shape.n))
 
     def deal(self, shape: Shape, most: tuple[Number, Number], least: tuple[Number, Number]) -> Grid:
-        """The fewest jobs of at `most` so many rows and columns, then more, down to `least`, to fill the last wave.
-
-        K is cut first, where it is long enough to pay for adding the parts, since no operand is then read twice.
-        """
+        """The fewest jobs of at `most` so many rows and columns, then more, down to `least`, to fill the last wave."""
         (m, n, k, batch), units = shape, self.device.units
         tiles_m, tiles_n = ceil_div(m, most[0]), ceil_div(n, most[1])
         affordable = minimum(k // maximum(_SHORTEST_CUT, 4 * minimum(m, n)), _PARTS_BYTES // 8 // batch // m // n)
-        cuts = maximum(1, minimum(units // (batch * tiles_m * tiles_n), affordable))
+        cuts = maximum(1, minimum(units // (batch * tiles_m * tiles_n), affordable) * self.cut_k)
         room = round_up(batch * tiles_m * tiles_n * cuts, units) // (batch * cuts)
         tiles_m = maximum(tiles_m, minimum(room // tiles_n, m // least[0]))
         tiles_n = maximum(tiles_n, minimum(room // tiles_m, n // least[1]))
@@ -122,7 +128,7 @@ class CpuVariant(GemmVariant):
             name="gemm",
             template=self.template,
             values={"v": self},
-            arguments=inputs | outputs | sides | shares | self.arguments(),
+            arguments=inputs | outputs | sides | shares | {"tile_k": Integer(self.tile_k)},
             blocks=grid.jobs(shape),
             threads=1,
         )
