@@ -21,7 +21,7 @@ class Subgroup(Scheduled):
     lanes = Parameter("threads in a subgroup", (16, 8))
     thread_m = Parameter("rows of C in a thread, and in its subgroup", (16, 1, 2, 4, 8, 32))
     thread_n = Parameter("columns of C in a thread", (2, 1, 4))
-    tile_m = Parameter("rows of C in a block", (64, 1, 2, 4, 8, 16, 32, 128, 256))
+    tile_m = Parameter("rows of C in a block", (64, 2, 4, 8, 16, 32, 128, 256))
     tile_n = Parameter("columns of C in a block", (128, 8, 16, 32, 64, 256))
 
     def obstacle(self) -> str | None:
@@ -72,7 +72,7 @@ class Subgroup(Scheduled):
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         names = ("lanes", "thread_m", "thread_n", "tile_m", "tile_n")
         shapes = [(16, 16, 2, 64, 128), (8, 16, 4, 64, 128), (16, 8, 2, 64, 64), (16, 8, 1, 32, 16)]
-        shapes += [(8, 8, 1, 32, 8), (16, 1, 2, 1, 128)]
+        shapes += [(8, 8, 1, 32, 8), (16, 1, 2, 2, 128)]
         configs = [dict(zip(names, shape, strict=True), split_k=split) for shape in shapes for split in (1, 1024)]
         limit = self.device.thread_registers
         return [c for c in configs if self.completed(self.device, self.problem, c).least_registers <= limit]
