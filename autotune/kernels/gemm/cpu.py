@@ -1,13 +1,14 @@
 """The CPU kernel for large products: operands are packed in blocks that fit the caches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
-from autotune.kernels.gemm.cpu_variant import CpuVariant, Grid
+from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up
+from autotune.kernels.gemm.cpu_variant import CpuVariant, Grid, overlapped
 from autotune.kernels.gemm.problem import Shape
 from autotune.kernels.space import Parameter, Rules, Value
 
 _DEPTHS = (256, 64, 128, 192, 320, 384, 512)
+_MOST_ROWS = 4096
 
 
 class Cpu(CpuVariant):
@@ -19,7 +20,7 @@ class Cpu(CpuVariant):
     pack_a = Parameter("copy strips of A rather than read them in place", (1, 0))
     tile_k = Parameter("most of K in one packed block", _DEPTHS, rebuilds=False)
     block_kib = Parameter("most KiB in a packed block of B", (256, 128, 512), rebuilds=False)
-    job_rows = Parameter("most rows of C in a job", (4096, 1024, 512, 256), rebuilds=False)
+    job_rows = Parameter("most rows of C in a job", (_MOST_ROWS, 1024, 512, 256), rebuilds=False)
 
     @property
     def micro_n(self) -> Number:
@@ -54,16 +55,45 @@ class Cpu(CpuVariant):
         block = minimum(self.room - packed_a, self.block_kib * 1024 // self.problem.real_size)
         return block // (self.tile_k * self.micro_n + self.line)
 
+    @property
+    def reads_in_place(self) -> bool:
+        """Whether A can do without packing."""
+        return self.problem.row_major("a") and not self.widens
+
     def rules(self) -> Rules:
-        in_place = self.problem.row_major("a") and not self.widens
-        yield "pack_a, unless A is row-major float32 or float64", (self.pack_a == 1) | in_place
+        yield "pack_a, unless A is row-major float32 or float64", (self.pack_a == 1) | self.reads_in_place
         yield "local memory for a panel of B", (self.tile_k < self.pitch) & (self.panels >= 1)
 
-    def defaults(self) -> Sequence[Mapping[str, Value]]:
-        return [{}, {"tile_k": 64}]
+    def habits(self) -> Rules:
+        m, _, k, _ = self.problem.shape
+        sums = self.micro_m * self.micro_vectors
+        yield "no spills", sums + self.micro_vectors + 1 <= self.registers
+        yield "half of the registers for sums", 2 * sums >= self.registers
+        yield "a tile_k that K can use", (self.tile_k < 2 * k) | (self.tile_k == min(_DEPTHS))
+        yield "a block_kib that local memory can use", self.block_kib <= max(128, self.device.shared_bytes // 1024)
+        yield "a job_rows that divides the work", (self.job_rows < m) | (self.job_rows == _MOST_ROWS)
+        yield from self.cut_habits()
+
+    def favourites(self) -> Iterator[dict[str, Value]]:
+        pack_a = int(not self.reads_in_place)
+        block_kib = 256 if self.device.shared_bytes >= 2**18 else 128
+        for micro_m, micro_vectors in [(6, 2), (4, 3)] if self.registers == 16 else [(6, 4), (8, 3), (8, 2)]:
+            micro: dict[str, Value] = {"micro_m": micro_m, "micro_vectors": micro_vectors, "pack_a": pack_a}
+            for tile_k, job_rows in [(256, _MOST_ROWS), (256, 512), (64, _MOST_ROWS)]:
+                yield micro | {"tile_k": tile_k, "block_kib": block_kib, "job_rows": job_rows}
+
+    def traits(self) -> Sequence[Number]:
+        return [self.micro_m * self.micro_vectors, self.panels * self.micro_n, self.tile_k * self.micro_n]
 
     def grid(self, shape: Shape) -> Grid:
         return self.deal(shape, (self.job_rows, self.panels * self.micro_n), (8 * self.micro_m, self.micro_n))
 
     def job_cycles(self, rows: Number, columns: Number, depth: Number) -> Number:
-        return rows * columns * depth / self.lanes / 2
+        panels, blocks = ceil_div(columns, self.micro_n), ceil_div(depth, self.tile_k)
+        vectors = ceil_div(columns, self.lanes) / panels
+        step = self.step_cycles(self.micro_m * vectors, vectors, self.micro_m)
+        meeting = depth * step + blocks * self.micro_m * (12 + 2 * vectors)
+        multiplying = ceil_div(rows, self.short_m) / 2 * panels * meeting
+        packing_a = self.pack_a * rows * depth * 2 / self.lanes
+        packing_b = self.stream_cycles(round_up(columns, self.lanes) * depth) * (1.5 if self.along_k("b") else 1.2)
+        return overlapped(multiplying + packing_a, self.stream_cycles(rows * (depth + columns))) + packing_b

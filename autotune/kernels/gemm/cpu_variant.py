@@ -1,18 +1,20 @@
 """What the CPU variants share. A block is one work-item on one core, which writes out its own vectors."""
 
 from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
 from autotune.kernels.gemm.problem import ANY_SHAPE, Shape
 from autotune.kernels.gemm.variant import BATCH, INPUTS, OUTPUT, SIDES, Arguments, GemmVariant, matrix_arguments
 from autotune.kernels.plan import Integer, Launch, Plan, Pointer
-from autotune.kernels.space import Parameter
+from autotune.kernels.space import Parameter, Rules, Value
 
 _CACHE_LINE = 64  # bytes
 _MOST_LOCAL_BYTES = 2**19  # more would not stay in a second-level cache
 _LAUNCH_SECONDS = 1e-5
 _JOB_CYCLES = 100
+_LATENCY_CYCLES = 4  # of a multiply-add
 _SHORTEST_CUT = 1024  # of K
 _PARTS_BYTES = 2**25
 
@@ -28,6 +30,11 @@ class Grid(NamedTuple):
         return shape.batch * self.tiles_m * self.tiles_n * self.cuts
 
 
+def overlapped(computing: Number, waiting: Number) -> Number:
+    """Cycles for work and memory traffic that prefetching mostly hides behind each other."""
+    return maximum(computing, waiting) + minimum(computing, waiting) / 4
+
+
 class CpuVariant(GemmVariant):
     """Sums that are cut along K, or wider than C's elements, pass through a workspace and a second launch.
 
@@ -41,16 +48,30 @@ class CpuVariant(GemmVariant):
     cut_k = Parameter("give idle cores parts of K, rather than smaller tiles", (0, 1), rebuilds=False)
 
     @abstractmethod
+    def favourites(self) -> Iterator[dict[str, Value]]:
+        """The defaults, but for `cut_k`."""
+
+    @abstractmethod
     def grid(self, shape: Shape) -> Grid: ...
 
     @abstractmethod
     def job_cycles(self, rows: Number, columns: Number, depth: Number) -> Number: ...
+
+    def guard(self, shape: Shape) -> Number:
+        return True
 
     def obstacle(self) -> str | None:
         return None if self.device.backend == "opencl" else f"{self.name} is written in OpenCL C"
 
     def suits(self) -> bool:
         return self.device.kind == "cpu"
+
+    def defaults(self) -> Sequence[Mapping[str, Value]]:
+        cutting = (0, 1) if self._most_cuts(self.problem.shape) > 1 else (0,)
+        return [config | {"cut_k": cut_k} for config in self.favourites() for cut_k in cutting]
+
+    def cut_habits(self) -> Rules:
+        yield "cut_k only where it cuts", (self.cut_k == 0) | (self.grid(self.oriented(self.problem.shape)).cuts > 1)
 
     @property
     def real(self) -> str:
@@ -61,9 +82,13 @@ class CpuVariant(GemmVariant):
         return self.problem.itemsize < self.problem.real_size
 
     @property
-    def lanes(self) -> int:
-        """Reals in a vector."""
+    def native_lanes(self) -> int:
         return min(16, max(4, self.device.lanes)) * 4 // self.problem.real_size
+
+    @property
+    def lanes(self) -> Number:
+        """Reals in a vector."""
+        return self.native_lanes
 
     @property
     def line(self) -> int:
@@ -85,24 +110,30 @@ class CpuVariant(GemmVariant):
     def oriented(self, shape: Shape) -> Shape:
         return shape._replace(m=where(self.flip, shape.n, shape.m), n=where(self.flip, shape.m, shape.n))
 
+    def _most_cuts(self, shape: Shape) -> Number:
+        """Parts of K must be long enough to pay for adding them, and their sums must fit a modest workspace."""
+        m, n, k, batch = shape
+        return minimum(k // maximum(_SHORTEST_CUT, 4 * minimum(m, n)), _PARTS_BYTES // 8 // batch // m // n)
+
     def deal(self, shape: Shape, most: tuple[Number, Number], least: tuple[Number, Number]) -> Grid:
         """The fewest jobs of at `most` so many rows and columns, then more, down to `least`, to fill the last wave."""
-        (m, n, k, batch), units = shape, self.device.units
+        (m, n, _, batch), units = shape, self.device.units
         tiles_m, tiles_n = ceil_div(m, most[0]), ceil_div(n, most[1])
-        affordable = minimum(k // maximum(_SHORTEST_CUT, 4 * minimum(m, n)), _PARTS_BYTES // 8 // batch // m // n)
-        cuts = maximum(1, minimum(units // (batch * tiles_m * tiles_n), affordable) * self.cut_k)
+        cuts = maximum(1, minimum(units // (batch * tiles_m * tiles_n), self._most_cuts(shape)) * self.cut_k)
         room = round_up(batch * tiles_m * tiles_n * cuts, units) // (batch * cuts)
         tiles_m = maximum(tiles_m, minimum(room // tiles_n, m // least[0]))
         tiles_n = maximum(tiles_n, minimum(room // tiles_m, n // least[1]))
         return Grid(tiles_m, tiles_n, cuts)
 
-    def step_cycles(self, products: Number, loads: Number) -> Number:
-        """For a turn of an inner loop: two vector multiply-adds and two loads a cycle, and four cycles of latency."""
-        return maximum(products / 2, loads / 2, 4) + loads / 16
+    def step_cycles(self, products: Number, loads: Number, broadcasts: Number = 0) -> Number:
+        """For a turn of an inner loop. A core multiplies or loads two vectors a cycle, but no more than a line."""
+        vector = maximum(0.5, self.lanes / self.line)
+        loading = loads * vector + broadcasts / 2
+        return maximum(products * vector, loading, _LATENCY_CYCLES) + loading / 8
 
     def stream_cycles(self, elements: Number) -> Number:
-        """For one core to read them from beyond its own caches."""
-        return elements * self.problem.itemsize / 16
+        """For one core to bring them from beyond its own caches."""
+        return elements * self.problem.itemsize / 8
 
     def _staged(self, grid: Grid) -> Number:
         return (grid.cuts > 1) | self.widens
@@ -140,4 +171,4 @@ class CpuVariant(GemmVariant):
             threads=1,
         )
         parts = where(self._staged(grid), batch * m * n * grid.cuts * self.problem.real_size, 0)
-        return self.assemble([product, total], {"parts": parts})
+        return self.assemble([product, total], {"parts": parts}, self.guard(shape))
