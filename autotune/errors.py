@@ -35,5 +35,9 @@ class WrongResultError(Error):
     """A kernel failed verification."""
 
 
+class TrialError(Error):
+    """A kernel crashed, hung or upset its driver."""
+
+
 class UntunedWarning(UserWarning):
     """No tuned kernel fits, so a default one is used."""

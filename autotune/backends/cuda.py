@@ -75,15 +75,14 @@ class CudaContext(Context):
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.index = int(device.id.partition(":")[2])
         self._modules: dict[str, Any] = {}  # never unloaded: a captured graph may refer to them
         self._captured: list[object] = []
         self._streams = threading.local()
-        with cupy.cuda.Device(self.index):
+        with cupy.cuda.Device(device.index):
             runtime.free(0)  # makes the primary context current
             self._primary = driver.ctxGetCurrent()
 
-    def _within(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call with this device's context current, whatever the thread was using."""
         previous = driver.ctxGetCurrent()
         driver.ctxSetCurrent(self._primary)
@@ -94,7 +93,7 @@ class CudaContext(Context):
 
     def _own_stream(self) -> Any:
         if not hasattr(self._streams, "own"):
-            self._streams.own = self._within(lambda: cupy.cuda.Stream(non_blocking=True))
+            self._streams.own = self.within(lambda: cupy.cuda.Stream(non_blocking=True))
         return self._streams.own
 
     def stream(self) -> int:
@@ -127,7 +126,7 @@ class CudaContext(Context):
 
         def prepare(call: Call) -> Callable[[int], None]:
             kept.append(table := (ctypes.c_void_p * len(call.arguments))(*map(locate, call.arguments)))
-            function, arguments = self._within(self._function, call), ctypes.addressof(table)
+            function, arguments = self.within(self._function, call), ctypes.addressof(table)
             if "overlap" in self.device.features:
                 return hopper.overlapping_launch(function, call, arguments)
             geometry = (function, call.blocks, 1, 1, call.threads, 1, 1, call.shared_bytes)
@@ -139,7 +138,7 @@ class CudaContext(Context):
 
         def run(stream: int, *given: Any, _kept: object = kept) -> None:
             if current() != primary:
-                self._within(run, stream, *given)
+                self.within(run, stream, *given)
                 return
             with lock:
                 pack(values, 0, *given)
@@ -152,7 +151,7 @@ class CudaContext(Context):
 
     def allocate(self, stream: int, size: int) -> tuple[int, object]:
         if driver.ctxGetCurrent() != self._primary:
-            return self._within(self.allocate, stream, size)  # type: ignore[no-any-return]
+            return self.within(self.allocate, stream, size)  # type: ignore[no-any-return]
         if stream != cupy.cuda.get_current_stream().ptr:  # CuPy's pool is ordered on the current stream
             with self._own_stream():
                 return self.allocate(self.stream(), size)
@@ -166,15 +165,15 @@ class CudaContext(Context):
         return memory.ptr, memory
 
     def upload(self, stream: int, address: int, array: np.ndarray) -> None:
-        self._within(runtime.memcpyAsync, address, array.ctypes.data, array.nbytes, runtime.memcpyHostToDevice, stream)
+        self.within(runtime.memcpyAsync, address, array.ctypes.data, array.nbytes, runtime.memcpyHostToDevice, stream)
         self.synchronize(stream)
 
     def download(self, stream: int, address: int, array: np.ndarray) -> None:
-        self._within(runtime.memcpyAsync, array.ctypes.data, address, array.nbytes, runtime.memcpyDeviceToHost, stream)
+        self.within(runtime.memcpyAsync, array.ctypes.data, address, array.nbytes, runtime.memcpyDeviceToHost, stream)
         self.synchronize(stream)
 
     def synchronize(self, stream: int) -> None:
-        self._within(runtime.streamSynchronize, stream)
+        self.within(runtime.streamSynchronize, stream)
 
     def stopwatch(self, stream: int, work: Callable[[], None], repeats: int) -> Callable[[], float]:
         own = self._own_stream()
@@ -194,11 +193,12 @@ class CudaContext(Context):
 
         def measure() -> float:
             start, stop = cupy.cuda.Event(), cupy.cuda.Event()
-            work()  # keeps the device busy while the host enqueues the rest
+            if repeats > 1:  # keeps the device busy while the host enqueues the rest
+                work()
             start.record(own)
             replay()
             stop.record(own)
             stop.synchronize()
             return float(cupy.cuda.get_elapsed_time(start, stop)) / 1e3 / repeats
 
-        return lambda: float(self._within(measure))
+        return lambda: float(self.within(measure))

@@ -48,6 +48,16 @@ class Device:
         """The device's folder in `tuned/`."""
         return f"{self.backend}-{'-'.join(self.model)[:80]}-{self.units}cu"
 
+    @property
+    def index(self) -> int:
+        """Its number among its backend's devices."""
+        return int(self.id.partition(":")[2])
+
+    @property
+    def suffix(self) -> str:
+        """Of its source files."""
+        return ".cu" if self.backend == "cuda" else ".cl"
+
     def peak(self, dtype: str, *, tensor_cores: bool = False) -> float:
         """Nominal FLOP/s for operands of `dtype`; on tensor cores, float32 means TF32."""
         scalar = 2e6 * self.units * self.fma_per_clock * self.clock_mhz

@@ -45,6 +45,14 @@ class View(NamedTuple):
         """Another view of the same memory, starting `offset` elements on."""
         return View(self.address + offset * ITEMSIZE[self.dtype], tuple(shape), tuple(strides), self.dtype, self.owner)
 
+    def broadcast(self, shape: Sequence[int]) -> "View":
+        lead = len(shape) - len(self.shape)
+        kept = [
+            stride if mine == side else 0
+            for mine, side, stride in zip(self.shape, shape[lead:], self.strides, strict=True)
+        ]
+        return self.window(0, shape, [0] * lead + kept)
+
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

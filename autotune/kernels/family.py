@@ -1,5 +1,6 @@
 """What the search, the store and the commands need to know of a kind of kernel."""
 
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -9,7 +10,7 @@ from autotune.backends.interface import Context
 from autotune.errors import InputError
 from autotune.kernels.plan import Plan
 from autotune.kernels.rig import Rig
-from autotune.kernels.space import Config, Value, Variant
+from autotune.kernels.space import Config, Value, Variant, spell
 
 
 class Problem(Protocol):
@@ -18,6 +19,10 @@ class Problem(Protocol):
     @property
     def sizes(self) -> Mapping[str, int]:
         """The values of the names in a plan's expressions, for dense operands."""
+
+    @property
+    def kind(self) -> object:
+        """A winner serves only problems of its own kind."""
 
     @property
     def form(self) -> object:
@@ -34,7 +39,7 @@ class Problem(Protocol):
         """The command-line options that name this problem."""
 
     def distance(self, other: Any) -> float:
-        """How unlike the problems are, in doublings of a size; infinite if a winner for `other` cannot serve."""
+        """How unlike the problems are, in doublings of a size; infinite between kinds."""
 
 
 P = TypeVar("P", bound=Problem)
@@ -81,7 +86,7 @@ class Family(ABC, Generic[P]):
 
     def plan(self, device: Device, problem: P, config: Mapping[str, Value]) -> Plan | None:
         """The plan, if the config is valid and its guard admits the problem."""
-        key = (self.name, device, problem.form, tuple(config.items()))
+        key = (type(self), device, problem.form, tuple(config.items()))
         if key not in _PLANS:
             if len(_PLANS) > 1024:
                 _PLANS.clear()
@@ -100,9 +105,16 @@ class Family(ABC, Generic[P]):
         valid.sort(key=lambda variant: (not variant.suits(), variant.estimate()))
         return [variant.config for variant in valid]
 
-    def default(self, device: Device, problem: P) -> tuple[Config, Plan]:
+    def listing(self, device: Device, problem: P, config: Mapping[str, Value]) -> str:
+        """A config's source, under a header with its launch geometry."""
+        variant = self.variant(device, problem, config)
+        if not (plan := self.plan(device, problem, config)):
+            raise InputError(f"{spell(config)} does not serve {problem}")
+        return plan.listing(problem.sizes, f"{self.name} {problem}", *textwrap.wrap(spell(variant.config), 116))
+
+    def default(self, device: Device, problem: P, sizes: Mapping[str, int] | None = None) -> tuple[Config, Plan]:
         for config in self.defaults(device, problem):
-            if plan := self.plan(device, problem, config):
+            if (plan := self.plan(device, problem, config)) and plan.serves(sizes or problem.sizes):
                 return config, plan
         raise InputError(f"no {self.name} kernel for {problem} fits {device.name}")
 

@@ -22,6 +22,7 @@ class Rig(ABC):
     """A family fills `operands` and `sizes`, and says how a plan's results are judged."""
 
     scalars: Sequence[float] = ()  # for timing
+    error_bound: float
 
     def __init__(self, context: Context) -> None:
         self.context, self.stream = context, context.stream()
@@ -35,11 +36,17 @@ class Rig(ABC):
         """Run once from fresh state, and raise WrongResultError for a plainly wrong result."""
 
     @abstractmethod
+    def error(self, launch: Launcher) -> float:
+        """Run on random inputs, which stay in place for timing, and give the relative error."""
+
     def examine(self, launch: Launcher) -> float:
-        """Run on random inputs, which stay in place for timing. Give the relative error, or raise."""
+        """The error, if it is within the bound."""
+        if not (error := self.error(launch)) <= self.error_bound:
+            raise WrongResultError(f"its error on random inputs is {error:.1e}, above {self.error_bound:.1e}")
+        return error
 
     def launcher(self, plan: Plan) -> Launcher:
-        """A function that enqueues the plan on the operands. It lasts until the next launcher is made."""
+        """A function that enqueues the plan on the operands. Only the latest one can be checked."""
         bound = plan.bind(self.context, self.sizes)
         words = bound.workspace_bytes // 4
         if words != self._workspace.size:

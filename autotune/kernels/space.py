@@ -62,6 +62,11 @@ class Variant(ABC):
     def config(self) -> Config:
         return {"variant": self.name, **self.values}
 
+    @property
+    def build(self) -> tuple[Value, ...]:
+        """Equal for configs that differ only in their kernels' arguments."""
+        return self.name, *(self.values[name] for name, parameter in self.parameters.items() if parameter.rebuilds)
+
     def obstacle(self) -> str | None:
         """Why no config of this variant runs on the device, if none does."""
         return None

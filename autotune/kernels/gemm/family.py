@@ -10,9 +10,11 @@ from autotune.backends.device import Device
 from autotune.backends.interface import Context
 from autotune.errors import InputError
 from autotune.kernels.family import Family
+from autotune.kernels.gemm.cpu import Cpu
 from autotune.kernels.gemm.naive import Naive
 from autotune.kernels.gemm.problem import GemmProblem, dense_problem
 from autotune.kernels.gemm.reference import GemmRig
+from autotune.kernels.gemm.subgroup import Subgroup
 from autotune.kernels.gemm.tiled import Tiled
 from autotune.kernels.space import Config
 
@@ -20,7 +22,7 @@ from autotune.kernels.space import Config
 class Gemm(Family[GemmProblem]):
     name = "gemm"
     problem_type = GemmProblem
-    variants = (Tiled, Naive)
+    variants = (Tiled, Subgroup, Cpu, Naive)
 
     def problem(
         self,
@@ -58,7 +60,7 @@ class Gemm(Family[GemmProblem]):
     def awkward(self, problem: GemmProblem, config: Config) -> Iterator[GemmProblem]:
         """Ragged edges on all sides, with each operand in both layouts, aligned and not."""
         tile_m, tile_n, tile_k = (int(config.get(f"tile_{side}", 32)) for side in "mnk")
-        shapes = [(5, 3, 1, 2), (tile_m + 1, 2 * tile_n - 1, 5 * tile_k + 3, 1), (2 * tile_m - 3, 7, tile_k, 3)]
+        shapes = [(5, 3, 1, 2), (tile_m + 1, 2 * tile_n - 1, 5 * tile_k + 3, 1), (2 * tile_m + 8, 8, 3 * tile_k, 3)]
         flipped = ",".join("col" if problem.row_major(name) else "row" for name in "ab")
         for layout in (problem.layout, flipped):
             for aligned in ("abc", ""):

@@ -71,6 +71,10 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return Shape(self.m, self.n, self.k, self.batch)
 
     @property
+    def kind(self) -> object:
+        return self.dtype, self.precision
+
+    @property
     def form(self) -> object:
         return self.dtype, self.precision, self.layout, self.aligned
 
@@ -114,7 +118,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return sizes
 
     def distance(self, other: "GemmProblem") -> float:
-        if self.dtype != other.dtype or self.precision != other.precision:
+        if self.kind != other.kind:
             return math.inf
         doublings = sum(abs(math.log2(mine / theirs)) for mine, theirs in zip(self.shape, other.shape, strict=True))
         return doublings + 4.0 * (self.layout != other.layout) + len(set(self.aligned) ^ set(other.aligned))

@@ -7,7 +7,7 @@ import numpy as np
 from autotune.backends.interface import Context, View
 from autotune.errors import WrongResultError
 from autotune.kernels import arrays
-from autotune.kernels.gemm.problem import GemmProblem
+from autotune.kernels.gemm.problem import ALIGNMENT, GemmProblem
 from autotune.kernels.rig import Launcher, Rig
 
 _ROUNDOFF = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
@@ -27,10 +27,12 @@ class GemmRig(Rig):
 
     def __init__(self, context: Context, problem: GemmProblem) -> None:
         super().__init__(context)
-        self.problem, self.sizes = problem, problem.sizes
+        self.problem, self.sizes, self.error_bound = problem, problem.sizes, error_bound(problem)
         for name in "abc":
             count = problem.batch * self.sizes[f"step_{name}"]
-            self.operands[name] = self.guarded(count, problem.dtype, offset=int(name not in problem.aligned))
+            # An operand starts aligned, as a fresh array does, unless that is the only way for it not to be.
+            shifted = name not in problem.aligned and self.sizes[f"ld{name}"] * problem.itemsize % ALIGNMENT == 0
+            self.operands[name] = self.guarded(count, problem.dtype, offset=int(shifted))
         random = np.random.default_rng(0)
         # Integers thin out as K grows, so that sums stay ten deviations below what the output holds exactly.
         density = min(1.0, 1 / _ROUNDOFF[problem.dtype] / (50 * math.sqrt(problem.k)))
@@ -105,7 +107,7 @@ class GemmRig(Rig):
         product, squares = (np.einsum("bik,bkj->bij", a**power, b**power) for power in (1, 2))
         return thin(self.matrices("c"), 0, 1, 2), product, math.sqrt(squares.sum())
 
-    def examine(self, launch: Launcher) -> float:
+    def error(self, launch: Launcher) -> float:
         alpha, beta = -0.5, 0.25
         sample, product, typical = self._samples
         self._fill_inputs(self._randoms)
@@ -113,10 +115,7 @@ class GemmRig(Rig):
         before = self.fetch(sample)
         self._run(launch, alpha, beta)
         scale = math.hypot(alpha * max(typical, _norm(product)), beta * _norm(before))
-        error = _norm(self.fetch(sample) - (alpha * product + beta * before)) / scale
-        if not error <= error_bound(self.problem):
-            raise WrongResultError(f"its error on random inputs is {error:.1e}, above {error_bound(self.problem):.1e}")
-        return error
+        return _norm(self.fetch(sample) - (alpha * product + beta * before)) / scale
 
 
 def _norm(values: np.ndarray) -> float:

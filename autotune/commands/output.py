@@ -1,0 +1,47 @@
+"""Printing. Results go to standard output and all else to standard error; no text is read as markup."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from autotune.backends.device import Device
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A pipe or a file gets lines as long as they need to be."""
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if terminal else 400)
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def print_json(document: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(document, enc_hook=str)).decode())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Sequence[str] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
+        table.add_column(name, justify="right" if name in numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    console().print(table)
+
+
+def identity(device: Device) -> dict[str, object]:
+    return {name: getattr(device, name) for name in ("id", "name", "backend", "key", "driver", "compiler", "clock_mhz")}
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def tflops(flops: float, seconds: float) -> str:
+    return f"{flops / seconds / 1e12:.3g}"

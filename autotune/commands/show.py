@@ -1,0 +1,104 @@
+"""`autotune show`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from autotune.backends import discovery
+from autotune.backends.device import Device
+from autotune.commands import options as o
+from autotune.commands import output
+from autotune.commands.problems import ONE_SIZE, gemm_problems
+from autotune.kernels.families import FAMILIES, family_named
+from autotune.kernels.family import Family
+from autotune.kernels.space import spell
+from autotune.paths import tuned_folder
+from autotune.store.dispatch import choose, searched_tables
+from autotune.store.entries import state_of
+from autotune.store.table import tables_in
+
+
+def show(
+    family: Annotated[str | None, typer.Argument(metavar="[FAMILY]", help="gemm")] = None,
+    space: Annotated[bool, typer.Option("--space", help="List the parameters that are searched.")] = False,
+    size: o.SizeOption = None,
+    shapes: o.ShapesOption = None,
+    dtype: o.DtypeOption = "float32",
+    precision: o.PrecisionOption = "ieee",
+    layout: o.LayoutOption = "row,row",
+    batch: o.BatchOption = 1,
+    device: o.DeviceOption = None,
+    tuned: o.TunedOption = None,
+    as_json: o.JsonOption = False,
+) -> None:
+    """List the stored winners; with sizes, what dispatch picks for them; with --space, the parameters."""
+    families = [family_named(family)] if family else list(FAMILIES.values())
+    problems = gemm_problems(size, shapes, ONE_SIZE, dtype=dtype, precision=precision, layout=layout, batch=batch)
+    if space:
+        _show_space(families[0], discovery.select(device), problems[0], as_json)
+    elif size or shapes:
+        _show_choices(families[0], discovery.select(device), problems, tuned_folder(tuned), as_json)
+    else:
+        _show_tables(families, None if device is None else discovery.select(device), tuned_folder(tuned), as_json)
+
+
+def _show_space(family: Family[Any], device: Device, problem: Any, as_json: bool) -> None:
+    family.require(device, problem)
+    variants = [variant for kind in family.variants if not (variant := kind(device, problem, {})).obstacle()]
+    if as_json:
+        described = {
+            v.name: {"searched": v.suits(), "parameters": {name: p.values for name, p in v.parameters.items()}}
+            for v in variants
+        }
+        output.print_json({"device": output.identity(device), "problem": problem, "variants": described})
+        return
+    for variant in variants:
+        print(f"variant={variant.name}" + " (searched only when set)" * (not variant.suits()))
+        rows = [(p.name, " ".join(map(str, sorted(p.values))), p.meaning) for p in variant.parameters.values()]
+        if rows:
+            output.print_table(("parameter", "values", "meaning"), rows)
+        print()
+
+
+def _show_choices(family: Family[Any], device: Device, problems: Sequence[Any], root: Path, as_json: bool) -> None:
+    choices = [(problem, choose(family, device, problem, root)) for problem in problems]
+    if as_json:
+        listed = [{"problem": problem, "origin": c.origin, "config": c.config} for problem, c in choices]
+        output.print_json({"device": output.identity(device), "choices": listed})
+    else:
+        output.print_table(("problem", "origin", "config"), [(p, c.origin, spell(c.config)) for p, c in choices])
+
+
+def _show_tables(families: Sequence[Family[Any]], only: Device | None, root: Path, as_json: bool) -> None:
+    here = {device.key: device for device in ([only] if only else discovery.devices())}
+    tables = [table for family in families for table in tables_in(root, family) if not only or table.device in here]
+    tables += [table for family in families for d in here.values() for table in searched_tables(family, d, root)]
+    found = []
+    for table in dict.fromkeys(tables):
+        device = here.get(table.device)
+        if states := [(e, state_of(table.family, device, e) if device else "absent") for e in table.read()]:
+            found.append((table, states))
+    if as_json:
+        listed = [
+            {"device": t.device, "family": t.family.name, "path": t.path}
+            | {"entries": [msgspec.structs.asdict(entry) | {"state": state} for entry, state in states]}
+            for t, states in found
+        ]
+        output.print_json({"tables": listed})
+        return
+    header = ("problem", "time", "TFLOP/s", "error", "state", "config")
+    for table, states in found:
+        print(table.path)
+        rows = [
+            (
+                *(e.problem, output.duration(e.seconds), output.tflops(e.problem.flops, e.seconds)),
+                *(f"{e.error:.0e}", state, spell(e.config)),
+            )
+            for e, state in states
+        ]
+        output.print_table(header, rows, numbers=header[1:4])
+    if not found:
+        print(f"Nothing is tuned in {root}.")

@@ -1,0 +1,46 @@
+"""`autotune verify`."""
+
+from typing import Annotated
+
+import typer
+
+from autotune.backends.discovery import select
+from autotune.commands import options as o
+from autotune.commands import output
+from autotune.kernels.families import FAMILIES, family_named
+from autotune.kernels.space import spell
+from autotune.paths import tuned_folder
+from autotune.search import verify as verification
+from autotune.store.entries import state_of
+from autotune.store.table import Table
+
+
+def verify(
+    family: Annotated[str | None, typer.Argument(metavar="[FAMILY]", help="gemm")] = None,
+    device: o.DeviceOption = None,
+    tuned: o.TunedOption = None,
+    as_json: o.JsonOption = False,
+) -> None:
+    """Check a device's stored winners, renew the stale ones, and race rivals that a merge left."""
+    home, root = select(device), tuned_folder(tuned)
+    results = []
+    for kind in [family_named(family)] if family else FAMILIES.values():
+        table = Table(root, home.key, kind)
+        before = table.read()
+        found = [(e.problem, e.config, "retired", "") for e in before if state_of(kind, home, e) == "retired"]
+        for problem, verdict in verification.verify(table, home):
+            found += [(problem, config, "failed", str(error)) for config, error in verdict.rejected]
+            if entry := verdict.entry:
+                found.append((problem, entry.config, "passed" if entry in before else "renewed", ""))
+        results += [dict(zip(("problem", "config", "result", "reason"), row, strict=True)) for row in found]
+    if as_json:
+        output.print_json({"device": output.identity(home), "results": results})
+    elif results:
+        rows = [
+            (r["problem"], r["result"], f"{spell(r['config'])}: {r['reason']}" * bool(r["reason"])) for r in results
+        ]
+        output.print_table(("problem", "result", ""), rows)
+    else:
+        print(f"Nothing is tuned for {home.name} in {root}.")
+    if any(result["result"] == "failed" for result in results):
+        raise typer.Exit(1)

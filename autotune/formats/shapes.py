@@ -1,0 +1,80 @@
+"""Shape lists: a table with a row for each problem, as a spreadsheet or a person saves it."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.errors import InputError
+from autotune.formats.sizes import MAX_SIZES
+
+_MAX_BYTES = 2**25
+_SEPARATORS = ",;\t| "
+
+
+class Row(NamedTuple):
+    """Cells that are not empty, in lower case, by the name of their column."""
+
+    place: str
+    cells: dict[str, str]
+
+    def integer(self, name: str) -> int:
+        """Spreadsheets write 1024.0 and 1,024. But 1.000 is one in some countries and a thousand in others."""
+        text = self.cells.get(name, "")
+        if match := re.fullmatch(r"([0-9]{1,18})(?:[.,]00?)?", text):
+            return int(match[1])
+        if re.fullmatch(r"[0-9]{1,3}([,'\s][0-9]{3}){1,5}", text) and not re.fullmatch(r"[0-9]+,000", text):
+            return int(re.sub(r"\D", "", text))
+        raise InputError(f"{name} must be a whole number in plain digits; got {text!r}")
+
+
+def read_shapes(path: Path, required: Sequence[str], optional: Collection[str]) -> list[Row]:
+    """The rows below the header. A file with no header has just the `required` columns, in order."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(_MAX_BYTES + 1)
+        if len(text) > _MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {_MAX_BYTES >> 20} MB")
+        rows = list(_rows(path, text.split("\n"), required, optional))
+    except (OSError, csv.Error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if not rows:
+        raise InputError(f"{path} lists no shapes")
+    return rows
+
+
+def _rows(path: Path, lines: list[str], required: Sequence[str], optional: Collection[str]) -> Iterator[Row]:
+    start, separator, names = _header(path, lines, required)
+    if repeated := [name for name in (*required, *optional) if names.count(name) > 1]:
+        raise InputError(f"{path}, line {start}: the column {repeated[0]} appears twice")
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    kept = (cells for cells in map(_cleaned, reader) if any(cells) and not cells[0].startswith("#") and cells != names)
+    for count, cells in enumerate(kept):
+        place = f"{path}, line {start + reader.line_num}"
+        if count == MAX_SIZES:
+            raise InputError(f"{path} lists more than the limit of {MAX_SIZES:,} shapes")
+        if any(cells[len(names) :]):
+            raise InputError(f"{place} has more cells than there are columns; quote a cell that holds {separator!r}")
+        yield Row(place, {n: c for n, c in zip(names, cells, strict=False) if c and (n in required or n in optional)})
+
+
+def _cleaned(cells: list[str]) -> list[str]:
+    return [cell.strip().lower() for cell in cells]
+
+
+def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The lines up to the first row, the separator, and the columns' names."""
+    top = [
+        (number, separator, _cleaned(next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
+        for number, line in enumerate(lines[:100])
+        for separator in _SEPARATORS
+    ]
+    numeric = [(number, separator) for number, separator, cells in top if sum(map(str.isdigit, cells)) >= len(required)]
+    for number, separator, cells in reversed(top):  # a title may name the columns too
+        names = [re.sub(r"[\s_#-]", "", cell) for cell in cells]
+        if set(required) <= set(names) and (not numeric or number < numeric[0][0]):
+            return number + 1, separator, names
+    if numeric and all(line.lstrip()[:1] in ("", "#") for line in lines[: numeric[0][0]]):
+        return *numeric[0], list(required)
+    raise InputError(f"{path} has no header with the columns {', '.join(required)}; it must be CSV in UTF-8")

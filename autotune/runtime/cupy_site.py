@@ -1,0 +1,42 @@
+"""CuPy arrays, on CuPy's current stream and from its memory pool."""
+
+from collections.abc import Hashable, Sequence
+
+import cupy
+
+from autotune.backends.discovery import DeviceLike, open_device, select
+from autotune.backends.interface import Context, View
+from autotune.errors import InputError
+from autotune.runtime.sites import Array, QuickSite, element_strides, require_home
+
+
+class CupySite(QuickSite):
+    library = "CuPy"
+
+    def __init__(self, arrays: Sequence[Array], device: DeviceLike) -> None:
+        index, *others = sorted({array.device.id for array in arrays})
+        if others:
+            raise InputError(f"operands must be on one device; got cuda:{index} and cuda:{others[0]}")
+        self.context = open_device(select(f"cuda:{index}"))
+        self.stream = self.current_stream(index)
+        require_home(self.context.device, device)
+
+    def empty(self, like: Array, shape: Sequence[int]) -> Array:
+        with like.device:
+            return cupy.empty(shape, like.dtype)
+
+    def view(self, array: Array) -> View:
+        return View(array.data.ptr, array.shape, element_strides(array), self.dtype(array), array)
+
+    @staticmethod
+    def signature(array: Array) -> tuple[int, Hashable]:
+        data = array.data
+        return (address := data.ptr), (array.shape, array.strides, array.dtype, data.device_id, address & 15)
+
+    @staticmethod
+    def current_stream(index: int) -> int:
+        return cupy.cuda.get_current_stream(index).ptr  # type: ignore[no-any-return]
+
+    @staticmethod
+    def workspace(context: Context, stream: int, size: int) -> tuple[int, object]:
+        return context.allocate(stream, size)

@@ -1,0 +1,193 @@
+"""`autotune.gemm` and the loaded GEMM kernel: NumPy's rules for shapes, and a short way for repeated calls."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import Device
+from autotune.backends.discovery import DeviceLike
+from autotune.backends.interface import View
+from autotune.errors import InputError, OperandTypeError
+from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.problem import DTYPES, GemmProblem
+from autotune.paths import PathLike, tuned_folder
+from autotune.runtime.kernel import Kernel
+from autotune.runtime.product import Direct, Policy, multiply
+from autotune.runtime.sites import Array, QuickSite, Site, open_site
+from autotune.store.dispatch import Choice
+from autotune.store.table import AFTER_CHANGE
+
+Shortcut = Callable[[int, int, int, float, float], bool]  # the three addresses, alpha and beta; whether it ran
+_MAX_SHORTCUTS = 4096
+
+
+class _Caller:
+    """Multiplies arrays. On CUDA, a call that looks like an earlier one goes straight to the launch."""
+
+    def __init__(self, device: DeviceLike, policy: Callable[[], Policy], only: GemmProblem | None = None) -> None:
+        self._device, self._policy, self._only = device, policy, only
+        self._signatures: dict[type, Callable[[Array], tuple[int, Hashable]]] = {}
+        self._shortcuts: dict[Hashable, Shortcut] = {}
+
+    def call(self, a: Array, b: Array, out: Array, alpha: float, beta: float) -> Array:
+        if (signature := self._signatures.get(type(out))) and alpha:
+            try:
+                (at_a, like_a), (at_b, like_b), (at_out, like_out) = signature(a), signature(b), signature(out)
+                shortcut = self._shortcuts[like_a, like_b, like_out]
+            except (KeyError, AttributeError, RuntimeError):
+                pass
+            else:
+                if shortcut(at_a, at_b, at_out, alpha, beta):
+                    return out
+        site = open_site([a, b] if out is None else [out, a, b], self._device)
+        if out is None and isinstance(site, QuickSite):
+            return self.call(a, b, site.empty(a, _shapes(a.shape, b.shape)[0]), alpha, beta)
+        return self._call_in_full(site, a, b, out, alpha, beta)
+
+    def _call_in_full(self, site: Site, a: Array, b: Array, out: Array, alpha: float, beta: float) -> Array:
+        dtype, policy = _common_dtype(site, a, b, out), self._policy()
+        GEMM.require(site.context.device, GemmProblem(1, 1, 1, dtype=dtype, precision=policy.precision))
+        shape, batch, (m, n, k) = _shapes(a.shape, b.shape)
+        if only := self._only:
+            _require_loaded(only, dtype, batch, (m, n, k))
+        if out is None:
+            out = site.empty(a, shape)
+        elif tuple(out.shape) != shape:
+            raise InputError(f"`out` has shape {tuple(out.shape)}, and the product {shape}")
+        if 0 in shape:
+            return out
+
+        c = _as_matrices(site.output(out, read=beta != 0), rows=a.ndim > 1, columns=b.ndim > 1)
+        if any(side > 1 and stride == 0 for side, stride in zip(c.shape, c.strides, strict=True)):
+            raise InputError("`out` is a broadcast view, whose elements share memory")
+        if alpha == 0 or k == 0:
+            nothing = (0,) * len(c.shape)
+            multiply(
+                site, policy, c.window(0, (*batch, m, 0), nothing), c.window(0, (*batch, 0, n), nothing), c, 0, beta
+            )
+        else:
+            left = _as_matrices(site.view(a), rows=a.ndim > 1).broadcast((*batch, m, k))
+            right = _as_matrices(site.view(b), columns=b.ndim > 1).broadcast((*batch, k, n))
+            direct = multiply(site, policy, left, right, c, alpha, beta)
+            if direct and isinstance(site, QuickSite):
+                if len(self._shortcuts) >= _MAX_SHORTCUTS:
+                    self._shortcuts.clear()
+                self._signatures[type(out)] = site.signature
+                self._shortcuts[tuple(site.signature(x)[1] for x in (a, b, out))] = _shortcut(
+                    site, direct, left, right, c
+                )
+        site.finish(out)
+        return out
+
+
+def _shortcut(site: QuickSite, direct: Direct, a: View, b: View, c: View) -> Shortcut:
+    run, size, transposed = direct.bound.run, direct.bound.workspace_bytes, direct.transposed
+    context, index, current_stream, allocate = (
+        site.context,
+        site.context.device.index,
+        site.current_stream,
+        site.workspace,
+    )
+    (a_low, a_high), (b_low, b_high) = ((x.span[0] - c.span[1], x.span[1] - c.span[0]) for x in (a, b))
+
+    def shortcut(a: int, b: int, c: int, alpha: float, beta: float) -> bool:
+        if a_low < c - a < a_high or b_low < c - b < b_high:  # the output overlaps an input
+            return False
+        if transposed:
+            a, b = b, a
+        stream = current_stream(index)
+        workspace, _owner = allocate(context, stream, size) if size else (0, None)
+        run(stream, a, b, c, workspace, alpha, beta)
+        return True
+
+    return shortcut
+
+
+def _common_dtype(site: Site, *operands: Array) -> str:
+    dtypes = list(dict.fromkeys(site.dtype(operand) for operand in operands if operand is not None))
+    if len(dtypes) > 1 or dtypes[0] not in DTYPES:
+        raise OperandTypeError(f"operands must share one dtype of {', '.join(DTYPES)}; got {' and '.join(dtypes)}")
+    return dtypes[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _shapes(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, int, int]]:
+    """As `numpy.matmul`: the result's shape, its batch dimensions, and M, N and K."""
+    mismatch = InputError(f"operands of shapes {tuple(a)} and {tuple(b)} cannot be multiplied")
+    if not a or not b or a[-1] != b[-min(2, len(b))]:
+        raise mismatch
+    try:
+        batch = np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise mismatch from None
+    rows, columns = tuple(a[-2:-1]), tuple(b[1:][-1:])
+    return (*batch, *rows, *columns), batch, ((*rows, 1)[0], (*columns, 1)[0], a[-1])
+
+
+def _as_matrices(view: View, *, rows: bool = True, columns: bool = True) -> View:
+    """With the dimensions of length one that a vector operand leaves out."""
+    shape, strides = list(view.shape), list(view.strides)
+    for present, before_last in ((columns, 0), (rows, 1)):
+        if not present:
+            shape.insert(len(shape) - before_last, 1)
+            strides.insert(len(strides) - before_last, 1)
+    return view.window(0, shape, strides)
+
+
+def _require_loaded(problem: GemmProblem, dtype: str, batch: tuple[int, ...], sides: tuple[int, int, int]) -> None:
+    if dtype != problem.dtype:
+        raise OperandTypeError(f"this kernel was loaded for {problem.dtype}; got {dtype}")
+    if (*sides, np.prod(batch)) != problem.shape:
+        given = "x".join(map(str, sides)) + (f" in a batch of {batch}" if batch else "")
+        raise InputError(f"this kernel was loaded for {problem}; got {given}")
+
+
+def _scalars(alpha: Any, beta: Any, out: Array) -> tuple[float, float]:
+    try:
+        if isinstance(alpha, str | np.complexfloating) or isinstance(beta, str | np.complexfloating):
+            raise TypeError
+        alpha, beta = float(alpha), float(beta)
+    except (TypeError, ValueError):
+        raise OperandTypeError(f"alpha and beta must be real numbers; got {alpha!r} and {beta!r}") from None
+    if beta and out is None:
+        raise InputError("beta scales `out`, and there is none")
+    return alpha, beta
+
+
+@functools.lru_cache(maxsize=64)
+def _caller(precision: str, device: DeviceLike, tuned: PathLike | None) -> _Caller:
+    return _Caller(device, lambda: Policy(precision, tuned_folder(tuned)))
+
+
+AFTER_CHANGE.append(_caller.cache_clear)
+
+
+def gemm(
+    a: Array,
+    b: Array,
+    out: Array = None,
+    *,
+    alpha: float = 1,
+    beta: float = 0,
+    precision: str = "ieee",
+    device: DeviceLike = None,
+    tuned: PathLike | None = None,
+) -> Array:
+    """`alpha * a @ b + beta * out`, with the shapes and broadcasting of `numpy.matmul`.
+
+    The result is of the operands' kind. Device arrays are used in place on the current stream, without waiting.
+    """
+    return _caller(precision, device, tuned).call(a, b, out, *_scalars(alpha, beta, out))
+
+
+class GemmKernel(Kernel):
+    def __init__(self, device: Device, problem: GemmProblem, choice: Choice, root: PathLike) -> None:
+        super().__init__(GEMM, device, problem, choice)
+        policy = Policy(problem.precision, tuned_folder(root), (problem, choice.plan))
+        self._call = _Caller(device, lambda: policy, problem).call
+
+    def __call__(self, a: Array, b: Array, out: Array = None) -> Array:
+        """`a @ b`, for the shape and dtype that were loaded."""
+        return self._call(a, b, out, 1.0, 0.0)

@@ -1,0 +1,43 @@
+"""`autotune.load`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from autotune.backends.discovery import DeviceLike, select
+from autotune.backends.interface import require_memory
+from autotune.errors import Error, InputError
+from autotune.kernels.families import family_named
+from autotune.paths import PathLike, tuned_folder
+from autotune.runtime.gemm import GemmKernel
+from autotune.runtime.kernel import Kernel
+from autotune.store import dispatch
+
+_KERNELS = {"gemm": GemmKernel}
+
+
+def load(
+    family: str,
+    size: int | Sequence[int],
+    dtype: Any = None,
+    device: DeviceLike = None,
+    tuned: PathLike | None = None,
+    require: str | None = None,
+    **options: Any,
+) -> Kernel:
+    """The best known kernel for one problem. It never tunes; `require="exact"` raises if that very problem is untuned.
+
+    `options` are the family's problem options: for GEMM, `precision`, `layout` and `batch`.
+    """
+    if require not in (None, "exact"):
+        raise InputError(f"`require` is None or 'exact'; got {require!r}")
+    kind = family_named(family)
+    problem = kind.problem(size, dtype=dtype, **options)
+    home, root = select(device), tuned_folder(tuned)
+    require_memory(home, problem.array_bytes)
+    choice = dispatch.choose(kind, home, problem, root)
+    if require and choice.origin != require:
+        command = dispatch.tuning_command(kind, home, problem)
+        raise Error(f"{root} has no exact entry for {problem} on {home.name}. To tune it: {command}")
+    if choice.origin == "default":
+        dispatch.warn_untuned(kind, home, problem, root)
+    return _KERNELS[kind.name](home, problem, choice, root)

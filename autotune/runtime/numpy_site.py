@@ -1,0 +1,82 @@
+"""NumPy arrays: used in place on a CPU device, and copied to any other and back."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from autotune.backends.discovery import DeviceLike, open_device, select
+from autotune.backends.interface import View, require_memory
+from autotune.errors import InputError, OperandTypeError
+from autotune.runtime.sites import Array, Site, element_strides
+
+
+class NumpySite(Site):
+    library = "NumPy"
+
+    def __init__(self, arrays: Sequence[Array], device: DeviceLike) -> None:
+        if any(hasattr(array, "mask") for array in arrays):
+            raise OperandTypeError("masked arrays are not supported; fill them first")
+        self.context = open_device(select(device))
+        self.stream = self.context.stream()
+        self._sizes: list[int] = []
+        self._returning: tuple[View, np.ndarray] | None = None
+
+    def empty(self, like: Array, shape: Sequence[int]) -> Array:
+        require_memory(self.context.device, [math.prod(shape) * like.itemsize])
+        return np.empty(shape, like.dtype.newbyteorder("="))
+
+    def host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def view(self, array: Array) -> View:
+        host, dtype = self.host(array), self.dtype(array)
+        if borrowed := self._borrow(host, dtype):
+            return borrowed
+        distinct = host[(..., *(slice(None) if stride else slice(1) for stride in host.strides))]
+        view, _ = self._copy(distinct, dtype, send=True)
+        strides = tuple(mine if theirs else 0 for mine, theirs in zip(view.strides, host.strides, strict=True))
+        return view._replace(shape=host.shape, strides=strides)
+
+    def output(self, array: Array, *, read: bool) -> View:
+        host, dtype = self.host(array), self.dtype(array)
+        if not host.flags.writeable:
+            raise InputError("`out` is read-only")
+        if borrowed := self._borrow(host, dtype):
+            return borrowed
+        self._returning = self._copy(host, dtype, send=read)
+        return self._returning[0]
+
+    def _borrow(self, host: np.ndarray, dtype: str) -> View | None:
+        if not (host.dtype.isnative and host.flags.aligned) or any(stride % host.itemsize for stride in host.strides):
+            return None
+        view = View(None, host.shape, element_strides(host), dtype, host)
+        low, high = view.span
+        address = self.context.borrow(host.ctypes.data + low, high - low)
+        return None if address is None else view._replace(address=address + -low)
+
+    def _copy(self, host: np.ndarray, dtype: str, *, send: bool) -> tuple[View, np.ndarray]:
+        """A dense array on the device that keeps the order of the axes in memory, and `host` in that order."""
+        self._sizes.append(host.nbytes)
+        require_memory(self.context.device, self._sizes)
+        order = sorted(range(host.ndim), key=lambda axis: -abs(host.strides[axis]))
+        ordered = host.transpose(order)
+        dense = self.scratch(ordered.shape, dtype)
+        if send:
+            native = np.ascontiguousarray(ordered, host.dtype.newbyteorder("="))
+            self.context.upload(self.stream, dense.address, native.view(np.uint8))
+        return dense.window(0, host.shape, [dense.strides[order.index(axis)] for axis in range(host.ndim)]), ordered
+
+    def locate(self, view: View) -> tuple[Hashable, int]:
+        return (None, view.owner.ctypes.data) if isinstance(view.owner, np.ndarray) else (id(view.owner), 0)
+
+    def finish(self, out: Array) -> None:
+        if not self._returning:
+            self.context.synchronize(self.stream)
+            return
+        view, host = self._returning
+        direct = host.flags.c_contiguous and host.dtype.isnative
+        landing = host if direct else np.empty(host.shape, host.dtype.newbyteorder("="))
+        self.context.download(self.stream, view.address, landing.reshape(-1).view(np.uint8))
+        if not direct:
+            host[...] = landing

@@ -1,0 +1,126 @@
+"""Where a call runs. The caller's kind of array decides the device, the stream and the allocator."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from importlib import import_module
+from typing import Any, ClassVar
+
+from autotune.backends.device import ITEMSIZE, Device
+from autotune.backends.discovery import DeviceLike, matches
+from autotune.backends.interface import Address, Context, Stream, View, dense_strides
+from autotune.errors import InputError, OperandTypeError
+
+Array = Any  # of NumPy, CuPy, PyOpenCL or PyTorch
+
+# An array class's module and name, and the site for it. A library is imported only when its arrays arrive.
+_SITES = {
+    ("numpy", "ndarray"): ("numpy_site", "NumpySite"),
+    ("cupy", "ndarray"): ("cupy_site", "CupySite"),
+    ("pyopencl.array", "Array"): ("opencl_site", "OpenclSite"),
+    ("torch", "Tensor"): ("torch_site", "TorchSite"),
+}
+
+
+class Site(ABC):
+    """One call's dealings with its arrays."""
+
+    library: ClassVar[str]
+    context: Context
+    stream: Stream
+
+    @classmethod
+    def open(cls, arrays: Sequence[Array], device: DeviceLike) -> "Site":
+        return cls(arrays, device)
+
+    @abstractmethod
+    def __init__(self, arrays: Sequence[Array], device: DeviceLike) -> None: ...
+
+    @staticmethod
+    def dtype(array: Array) -> str:
+        return str(array.dtype.name)
+
+    @abstractmethod
+    def empty(self, like: Array, shape: Sequence[int]) -> Array:
+        """A result for the caller."""
+
+    @abstractmethod
+    def view(self, array: Array) -> View:
+        """An input, on the device."""
+
+    def output(self, array: Array, *, read: bool) -> View:
+        """The output, on the device; `read` says whether its old values are needed."""
+        return self.view(array)
+
+    def overlap(self, first: View, second: View) -> bool:
+        """Whether two views may share memory."""
+        (home, start), (other_home, other_start) = self.locate(first), self.locate(second)
+        (low, high), (other_low, other_high) = first.span, second.span
+        return home == other_home and start + low < other_start + other_high and other_start + other_low < start + high
+
+    def locate(self, view: View) -> tuple[Hashable, int]:
+        """The address space of a view, and its place there."""
+        return None, view.address
+
+    def allocate(self, size: int) -> tuple[Address, object]:
+        return self.context.allocate(self.stream, size)
+
+    def scratch(self, shape: Sequence[int], dtype: str) -> View:
+        size = math.prod(shape) * ITEMSIZE[dtype]
+        address, owner = self.allocate(size)
+        return View(address, tuple(shape), dense_strides(shape), dtype, owner)
+
+    def finish(self, out: Array) -> None:  # noqa: B027
+        """Hand the result over, once all is enqueued."""
+
+
+class QuickSite(Site):
+    """A site whose calls can be repeated without opening it, from the arrays' signatures alone."""
+
+    @staticmethod
+    @abstractmethod
+    def signature(array: Array) -> tuple[int, Hashable]:
+        """The array's address, and all else about it that a call depends on."""
+
+    @staticmethod
+    @abstractmethod
+    def current_stream(index: int) -> int: ...
+
+    @staticmethod
+    @abstractmethod
+    def workspace(context: Context, stream: int, size: int) -> tuple[int, object]: ...
+
+    def allocate(self, size: int) -> tuple[Address, object]:
+        return self.workspace(self.context, self.stream, size)
+
+
+@functools.cache
+def site_type(array_type: type) -> type[Site]:
+    for base in array_type.__mro__:
+        if home := _SITES.get((base.__module__, base.__name__)):
+            site: type[Site] = getattr(import_module(f"autotune.runtime.{home[0]}"), home[1])
+            return site
+    raise OperandTypeError(f"operands must be NumPy, CuPy, PyOpenCL or PyTorch arrays; got {array_type.__name__}")
+
+
+def open_site(arrays: Sequence[Array], device: DeviceLike) -> Site:
+    kinds = {site_type(type(array)) for array in arrays}
+    if len(kinds) > 1:
+        raise OperandTypeError(f"operands must be of one kind; got {' and '.join(sorted(k.library for k in kinds))}")
+    return kinds.pop().open(arrays, device)
+
+
+def require_home(home: Device, request: DeviceLike) -> None:
+    """Device arrays are never moved."""
+    if request is not None and not (matches(request, [home]) if isinstance(request, str) else request == home):
+        wanted = getattr(request, "id", request)
+        raise InputError(f"the arrays are on {home.id} ({home.name}), but the device asked for is {wanted}")
+
+
+def element_strides(array: Array) -> tuple[int, ...]:
+    """For arrays that count strides in bytes."""
+    itemsize = array.dtype.itemsize
+    if any(stride % itemsize for stride in array.strides):
+        raise InputError(f"strides of {array.strides} bytes are not whole elements")
+    return tuple(stride // itemsize for stride in array.strides)

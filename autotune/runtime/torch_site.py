@@ -1,0 +1,71 @@
+"""PyTorch tensors: on a GPU, with PyTorch's stream and allocator; on the host, as NumPy arrays."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import torch
+
+from autotune.backends.discovery import DeviceLike, open_device, select
+from autotune.backends.interface import Context, View
+from autotune.errors import InputError, OperandTypeError
+from autotune.runtime.numpy_site import NumpySite
+from autotune.runtime.sites import Array, QuickSite, Site, require_home
+
+
+class TorchSite(QuickSite):
+    library = "PyTorch"
+
+    @classmethod
+    def open(cls, arrays: Sequence[Array], device: DeviceLike) -> Site:
+        homes = sorted({str(array.device) for array in arrays})
+        if len(homes) > 1 or not homes[0].startswith(("cpu", "cuda")):
+            raise InputError(f"tensors must be all on the CPU or all on one CUDA device; got {' and '.join(homes)}")
+        if any(array.layout != torch.strided or array.is_neg() for array in arrays):
+            raise OperandTypeError("tensors must be plain strided ones: not sparse, and not lazily negated")
+        if torch.is_grad_enabled() and any(array.requires_grad for array in arrays):
+            raise InputError("this call records no gradient; detach the tensors, or use torch.no_grad()")
+        return (cls if arrays[0].is_cuda else TorchHostSite)(arrays, device)
+
+    def __init__(self, arrays: Sequence[Array], device: DeviceLike) -> None:
+        self.context = open_device(select(str(arrays[0].device)))
+        self.stream = self.current_stream(self.context.device.index)
+        require_home(self.context.device, device)
+
+    @staticmethod
+    def dtype(array: Array) -> str:
+        return str(array.dtype).removeprefix("torch.")
+
+    def empty(self, like: Array, shape: Sequence[int]) -> Array:
+        return like.new_empty(shape)
+
+    def view(self, array: Array) -> View:
+        return View(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
+
+    @staticmethod
+    def signature(array: Array) -> tuple[int, Hashable]:
+        refused = array.is_neg() or (array.requires_grad and torch.is_grad_enabled())
+        address = array.data_ptr()
+        return address, (array.shape, array.stride(), array.dtype, array.get_device(), address & 15, refused)
+
+    @staticmethod
+    def current_stream(index: int) -> int:
+        return torch._C._cuda_getCurrentRawStream(index)  # type: ignore[no-any-return]
+
+    @staticmethod
+    def workspace(context: Context, stream: int, size: int) -> tuple[int, object]:
+        memory = torch.empty(size, dtype=torch.uint8, device=context.device.index)
+        return memory.data_ptr(), memory
+
+
+class TorchHostSite(NumpySite):
+    def __init__(self, arrays: Sequence[Array], device: DeviceLike) -> None:
+        super().__init__([], device)
+
+    dtype = staticmethod(TorchSite.dtype)
+
+    def empty(self, like: Array, shape: Sequence[int]) -> Array:
+        return like.new_empty(shape)
+
+    def host(self, array: Array) -> np.ndarray:
+        """NumPy has no bfloat16, and only the bits matter."""
+        return np.asarray(array.detach().view(torch.int16) if array.dtype == torch.bfloat16 else array.detach())

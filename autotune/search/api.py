@@ -1,0 +1,38 @@
+"""`autotune.tune`."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from autotune.backends.discovery import DeviceLike, select
+from autotune.errors import Error, InputError
+from autotune.kernels.families import family_named
+from autotune.paths import PathLike, tuned_folder
+from autotune.search.tuner import Settings, Tuner
+from autotune.store.table import Entry
+
+
+def tune(
+    family: str,
+    sizes: Iterable[int | Sequence[int]],
+    dtype: Any = None,
+    device: DeviceLike = None,
+    budget: float = 60,
+    tuned: PathLike | None = None,
+    **options: Any,
+) -> list[Entry[Any]]:
+    """Tune for `budget` seconds in all, and store the winners. `options` are the family's problem options.
+
+    Gives the entries, each with `.problem`, `.config`, `.seconds` and `.error`, in the order of `sizes`.
+    A size that the budget did not reach has none, and is tuned first by the next call.
+    """
+    started, kind = time.monotonic(), family_named(family)
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+        raise InputError(f"`sizes` is a list of sizes, such as [(1024, 1024, 1024)]; got {sizes!r}")
+    problems = [kind.problem(size, dtype=dtype, **options) for size in sizes]
+    tuner = Tuner(kind, select(device), problems, tuned_folder(tuned), Settings(budget))
+    outcomes = list(tuner.run(lambda progress: None, started))
+    if failed := next((outcome for outcome in outcomes if outcome.failure), None):
+        raise Error(f"no kernel works for {failed.problem}: {failed.failure}")
+    fastest = {entry.problem: entry for entry in sorted(tuner.table.read(), key=lambda entry: -entry.seconds)}
+    return [fastest[problem] for problem in problems if problem in fastest]

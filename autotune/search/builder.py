@@ -1,0 +1,56 @@
+"""Compiling in parallel into the binary cache, in processes that can be killed."""
+
+import os
+import queue
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from autotune.backends.device import Device
+from autotune.backends.discovery import precompile
+from autotune.backends.interface import binary_path
+from autotune.errors import CompileError, TrialError
+from autotune.search.worker import Worker
+
+COMPILE_SECONDS = 60.0
+_MOST_WORKERS = 14  # each takes about 150 MB
+
+
+class Builder:
+    def __init__(self, device: Device) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.device = device
+        self.slots = max(1, min(_MOST_WORKERS, cores - 2 if device.kind == "gpu" and cores > 4 else cores))
+        self._workers = [Worker() for _ in range(self.slots)]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(self.slots)
+        self._builds: dict[str, Future[None]] = {}  # by the binary's name
+
+    def submit(self, sources: Iterable[str]) -> list[Future[None]]:
+        """The builds that the sources still need. Each raises CompileError if it fails."""
+        builds = []
+        for source in sources:
+            path = binary_path(self.device, source)
+            if path.name not in self._builds and not path.exists():
+                self._builds[path.name] = self._threads.submit(self._compile, source)
+            builds += [self._builds[path.name]] if path.name in self._builds else []
+        return builds
+
+    @property
+    def running(self) -> list[Future[None]]:
+        return [build for build in self._builds.values() if not build.done()]
+
+    def _compile(self, source: str) -> None:
+        worker = self._idle.get()
+        try:
+            worker.call(COMPILE_SECONDS, precompile, self.device, source)
+        except TrialError as error:
+            raise CompileError(f"the compiler failed: {error}") from None
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.close()

@@ -1,0 +1,104 @@
+"""The search for one problem: propose, compile ahead, try, and log, until the time or the trials are spent."""
+
+import itertools
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+from autotune.errors import CompileError, Error
+from autotune.kernels.space import Config, spell
+from autotune.search import trials
+from autotune.search.judge import FAILURES, Judge
+from autotune.search.log import Record, TrialLog
+from autotune.search.proposals import Proposal, Proposals
+from autotune.search.space import Space
+
+_BARREN = 8  # builds that may fail before any config works
+
+
+class Hunt:
+    def __init__(self, judge: Judge, space: Space, proposals: Proposals, built: set[Hashable]) -> None:
+        """`built` names the builds that are at hand for problems of this form, and grows."""
+        self._judge, self._space, self._proposals, self._built = judge, space, proposals, built
+        self._log = TrialLog(space.family, space.device, space.problem)
+        self._waiting: list[tuple[Proposal, list[Future[None]]]] = []
+        self._times: dict[frozenset[tuple[str, int | str]], Record] = {}
+        self.trials = 0
+        self.failures: list[tuple[Config, Error]] = []
+        self._resume()
+
+    def _resume(self) -> None:
+        """A log of nothing but failures speaks of the machine as it was, not of the configs."""
+        latest = {frozenset(record.config.items()): record for record in self._log.read()}
+        records = {key: record for key, record in latest.items() if self._space.allows(record.config)}
+        self._times = {key: record for key, record in records.items() if record.seconds}
+        for record in records.values() if self._times else ():
+            self._proposals.replay(record.config, record.seconds)
+
+    @property
+    def best(self) -> float | None:
+        return min((record.seconds for record in self._times.values() if record.seconds), default=None)
+
+    def leaders(self, count: int) -> list[Config]:
+        configs = (record.config for record in sorted(self._times.values(), key=lambda record: record.seconds or 0))
+        return list(itertools.islice(filter(self._space.admits, configs), count))
+
+    def run(self, deadline: Callable[[], float], most: float, report: Callable[[], None]) -> None:
+        while self.trials < most and time.monotonic() < (end := deadline()):
+            report()
+            if self._judge.device.kind == "gpu" or not self._waiting:
+                self._compile_ahead(end, most)
+            if ready := next((item for item in self._waiting if all(build.done() for build in item[1])), None):
+                self._waiting.remove(ready)
+                self._try(*ready)
+            elif filler := self._filler(most):
+                self._try(filler, [])
+            elif self._waiting:
+                wait(self._judge.builder.running, timeout=0.2, return_when=FIRST_COMPLETED)
+            else:
+                break
+            if not self._times and sum(isinstance(error, CompileError) for _, error in self.failures) >= _BARREN:
+                break
+
+    def _compile_ahead(self, deadline: float, most: float) -> None:
+        """Fill the compilers. Proposals that need none are tried first, so that the sampler learns from them."""
+        slots, ready = self._judge.builder.slots, sum(all(b.done() for b in builds) for _, builds in self._waiting)
+        while len(self._waiting) < slots + ready and ready < 2 and self.trials + len(self._waiting) < most:
+            if not (proposal := self._proposals.ask(deadline=deadline)):
+                return
+            builds = self._judge.build(proposal.config, self._space.problem)
+            ready += all(build.done() for build in builds)
+            self._waiting.append((proposal, builds))
+
+    def _filler(self, most: float) -> Proposal | None:
+        """Work for a GPU that would wait for the compilers."""
+        idle = self._judge.device.kind == "gpu" and self._waiting and self.trials + len(self._waiting) < most
+        return self._proposals.ask(self._built) if idle else None
+
+    def _try(self, proposal: Proposal, builds: list[Future[None]]) -> None:
+        space, config = self._space, proposal.config
+        self.trials += 1
+        try:
+            for build in builds:
+                build.result()
+            seconds = self._judge.run(trials.trial, space.problem, config, self.best)
+        except FAILURES as error:
+            self.reject(config, error)
+            self._proposals.tell(proposal, None)
+        else:
+            self._built.add(space.family.variant(space.device, space.problem, config).build)
+            self._times[frozenset(config.items())] = record = Record(config, seconds)
+            self._log.append(record)
+            self._proposals.tell(proposal, seconds)
+
+    def reject(self, config: Config, error: Error) -> None:
+        self.failures.append((config, error))
+        self._times.pop(frozenset(config.items()), None)
+        self._log.append(Record(config, failure=str(error)[:2000]))
+
+    def excuse(self) -> str:
+        """Why there is no winner."""
+        if not self.failures:
+            return "the time ran out before any config was built"
+        config, error = self.failures[0]
+        return f"{len(self.failures)} configs failed. The first was {spell(config)}: {error}"

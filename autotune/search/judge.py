@@ -1,0 +1,139 @@
+"""The worker and the compilers for one device, and the final that decides what is stored."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+from autotune.backends.device import Device
+from autotune.errors import CompileError, Error, TrialError, WrongResultError
+from autotune.kernels.family import Family
+from autotune.kernels.space import Config
+from autotune.search import trials
+from autotune.search.builder import Builder
+from autotune.search.timing import Timing
+from autotune.search.worker import Worker
+from autotune.store.entries import make_entry, state_of
+from autotune.store.table import Entry, Table
+
+T = TypeVar("T")
+FAILURES = (CompileError, TrialError, WrongResultError)  # that cost one config and no more
+RUN_SECONDS = 8.0  # for any trial, beyond what its size needs
+_SETUP_SECONDS = 120.0
+_MARGIN = 0.005  # by which a challenger must beat a stored winner
+
+
+@dataclass
+class Verdict:
+    entry: Entry[Any] | None = None
+    changed: bool = False  # whether the winner is a new one
+    gain: float | None = None  # the baseline's time over the winner's
+    rejected: list[tuple[Config, Error]] = field(default_factory=list)
+
+
+class Judge:
+    def __init__(self, family: Family[Any], device: Device) -> None:
+        self.family, self.device = family, device
+        self.builder, self._worker = Builder(device), Worker()
+        self._sound: set[object] = set()  # what has passed on awkward problems
+
+    def __enter__(self) -> Self:
+        self._worker.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.builder.close()
+        self._worker.close()
+
+    def build(self, config: Config, *problems: Any) -> list[Future[None]]:
+        plans = {self.family.plan(self.device, problem, config) for problem in problems}
+        return self.builder.submit(source for plan in plans if plan for source in plan.sources)
+
+    def run(self, function: Callable[..., T], problem: Any, *arguments: Any, runs: int = 8) -> T:
+        """Call in the worker, with time for that many runs of a very poor kernel."""
+        if self.device.kind != "gpu":  # compilers would take the cores that are being timed
+            wait(self.builder.running)
+        subject = trials.Subject(self.family, self.device, problem)
+        poor = 200 * max(problem.flops / self.device.peak("float32"), sum(problem.array_bytes) / self.device.bandwidth)
+        try:
+            self._worker.call(_SETUP_SECONDS + 10 * poor, trials.prepare, subject)
+        except FAILURES as error:
+            raise Error(f"{problem} could not be set up on {self.device.name}: {error}") from None
+        return self._worker.call(RUN_SECONDS + runs * poor, function, subject, *arguments)
+
+    def settle(self, table: Table, problem: Any, challengers: Sequence[Config], baseline: Config | None) -> Verdict:
+        """Race the challengers against the stored winners, and store the fastest that is right everywhere."""
+        family, device, verdict = self.family, self.device, Verdict()
+        stored = [e for e in table.read() if e.problem == problem and state_of(family, device, e) != "retired"]
+        holders = [family.variant(device, problem, entry.config).config for entry in stored]
+        everyone = _distinct([*holders, *challengers, *([baseline] if baseline else [])])
+        builds = [self.build(config, problem) for config in everyone]
+        if device.kind == "gpu":
+            for config in _distinct([*challengers[:2], *holders]):
+                self.build(config, *family.awkward(problem, config))
+
+        entrants, errors = [], []
+        for config, needed in zip(everyone, builds, strict=True):
+            try:
+                _await(needed)
+                errors.append(self.run(trials.check, problem, config))
+                entrants.append(config)
+            except FAILURES as error:
+                verdict.rejected.append((config, error))
+        timings = self._race(problem, entrants, verdict)
+
+        def handicapped(place: int) -> float:
+            return timings[place].over(timings[0]) * (1 - _MARGIN * (entrants[place] in holders))
+
+        for place in sorted(range(len(entrants)), key=handicapped):
+            config, timing = entrants[place], timings[place]
+            if config in (*holders, *challengers) and self._is_sound(problem, config, verdict):
+                entry, text = make_entry(family, device, problem, config, timing.seconds, timing.spread, errors[place])
+                verdict.changed = config not in holders
+                verdict.gain = timings[entrants.index(baseline)].over(timing) if baseline in entrants else None
+                same = [e for e in stored if e.identity == entry.identity and state_of(family, device, e) == "current"]
+                verdict.entry = same[0] if same else entry
+                break
+
+        wrong = [config for config, error in verdict.rejected if isinstance(error, WrongResultError)]
+        unproven = [config for config, error in verdict.rejected if config not in wrong]
+        beaten = [
+            entry
+            for entry, config in zip(stored, holders, strict=True)
+            if config in wrong or (verdict.entry and config not in unproven)
+        ]
+        if verdict.entry:
+            table.change([verdict.entry], {verdict.entry.source.name: text.encode()}, beaten)
+        elif beaten:
+            table.change([], {}, beaten)
+        return verdict
+
+    def _race(self, problem: Any, entrants: list[Config], verdict: Verdict) -> list[Timing]:
+        """A fault here names no config, so the latest entrant is dropped until the rest get through."""
+        while entrants:
+            try:
+                return self.run(trials.race, problem, entrants, runs=5 * len(entrants))
+            except FAILURES as error:
+                verdict.rejected.append((entrants.pop(), TrialError(f"the race failed: {error}")))
+        return []
+
+    def _is_sound(self, problem: Any, config: Config, verdict: Verdict) -> bool:
+        awkward = tuple(self.family.awkward(problem, config))
+        if (key := (awkward, frozenset(config.items()))) not in self._sound:
+            try:
+                _await(self.build(config, *awkward))
+                self.run(trials.check_elsewhere, problem, config, awkward)
+            except FAILURES as error:
+                verdict.rejected.append((config, error))
+                return False
+            self._sound.add(key)
+        return True
+
+
+def _await(builds: Sequence[Future[None]]) -> None:
+    for build in builds:
+        build.result()
+
+
+def _distinct(configs: Sequence[Config]) -> list[Config]:
+    return list({frozenset(config.items()): config for config in configs}.values())

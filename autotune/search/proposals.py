@@ -1,0 +1,83 @@
+"""The Optuna study of one problem, driven by ask and tell."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Collection, Hashable, Iterable
+from typing import NamedTuple
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import TrialState
+
+from autotune.kernels.space import Config
+from autotune.search.sampler import ValidSetSampler, to_params
+from autotune.search.space import Space
+
+SAMPLERS = ("default", "tpe", "random")
+_PATIENCE = 2000  # invalid or repeated proposals in a row, after which Optuna's own samplers have nothing left
+
+
+class Proposal(NamedTuple):
+    config: Config
+    trial: optuna.Trial
+
+
+class Proposals:
+    """Valid configs that have not been tried: first the seeds, then the sampler's."""
+
+    def __init__(self, space: Space, sampler: str, seed: int) -> None:
+        self._space = space
+        self._ours = ValidSetSampler(space, seed) if sampler == "default" else None
+        theirs = optuna.samplers.TPESampler if sampler == "tpe" else optuna.samplers.RandomSampler
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._study = optuna.create_study(sampler=self._ours or theirs(seed=seed))
+        optuna.logging.set_verbosity(verbosity)
+        self._seeds: deque[Config] = deque()
+        self._tried: set[Hashable] = set()
+
+    def seed(self, configs: Iterable[Config]) -> None:
+        self._seeds += configs
+
+    def replay(self, config: Config, seconds: float | None) -> None:
+        """Add a trial from the log."""
+        choices = {"variant": tuple(self._space.kinds), **self._space.choices[str(config["variant"])]}
+        params = to_params(config)
+        distributions: dict[str, BaseDistribution] = {
+            name: CategoricalDistribution(choices[name.rpartition(".")[2]]) for name in params
+        }
+        state = TrialState.FAIL if seconds is None else TrialState.COMPLETE
+        self._study.add_trial(
+            optuna.create_trial(params=params, distributions=distributions, value=seconds, state=state)
+        )
+        self._tried.add(frozenset(config.items()))
+
+    def ask(self, built: Collection[Hashable] | None = None, deadline: float = math.inf) -> Proposal | None:
+        """With `built`, only a config that needs no other build."""
+        for _ in range(_PATIENCE):
+            if not self._prepare(built) or time.monotonic() > deadline:
+                break
+            trial = self._study.ask()
+            variant = trial.suggest_categorical("variant", tuple(self._space.kinds))
+            config: Config = {"variant": variant}
+            for name, values in self._space.choices[variant].items():
+                config[name] = trial.suggest_categorical(f"{variant}.{name}", values)  # type: ignore[assignment]
+            if self._is_new(config):
+                self._tried.add(frozenset(config.items()))
+                return Proposal(config, trial)
+            self._study.tell(trial, state=TrialState.PRUNED)
+        return None
+
+    def tell(self, proposal: Proposal, seconds: float | None) -> None:
+        self._study.tell(proposal.trial, seconds, TrialState.FAIL if seconds is None else TrialState.COMPLETE)
+
+    def _is_new(self, config: Config) -> bool:
+        return frozenset(config.items()) not in self._tried and self._space.admits(config)
+
+    def _prepare(self, built: Collection[Hashable] | None) -> bool:
+        while self._seeds and built is None:
+            if self._is_new(config := self._seeds.popleft()):
+                self._study.enqueue_trial(to_params(config))
+                return True
+        return self._ours.prepare(self._study, built) if self._ours else built is None

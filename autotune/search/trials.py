@@ -1,0 +1,95 @@
+"""What runs in the worker: checking and timing configs on the device."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from autotune.backends.device import Device
+from autotune.backends.discovery import open_device
+from autotune.errors import WrongResultError
+from autotune.kernels.family import Family
+from autotune.kernels.rig import Launcher, Rig
+from autotune.kernels.space import Config
+from autotune.search.timing import Timing, interleave, repeats_for, stopwatch
+
+_HOPELESS = 1.3  # times the best so far
+
+
+class Subject(NamedTuple):
+    family: Family[Any]
+    device: Device
+    problem: Any
+
+
+_rigs: dict[object, Rig] = {}
+
+
+def _rig(subject: Subject) -> Rig:
+    family, device, problem = subject
+    if (key := (type(family), device, problem)) not in _rigs:
+        _rigs.clear()
+        _rigs[key] = family.rig(open_device(device), problem)
+    return _rigs[key]
+
+
+def _launcher(subject: Subject, config: Config) -> Launcher:
+    family, device, problem = subject
+    plan = family.plan(device, problem, config)
+    assert plan, "the parent sends only valid configs"
+    return _rig(subject).launcher(plan)
+
+
+def _plausible(subject: Subject, seconds: float) -> float:
+    """Only NVIDIA's drivers say enough for the nominal peak to be near the true one."""
+    family, device, problem = subject
+    if not seconds > problem.flops / family.peak(device, problem) / (1.5 if device.capability else 8):
+        raise WrongResultError(f"its time of {seconds:.2g} s beats the device's peak, so work was skipped")
+    return seconds
+
+
+def prepare(subject: Subject) -> None:
+    _rig(subject)
+
+
+def trial(subject: Subject, config: Config, best: float | None) -> float:
+    """The seconds of a config that is right. One that is far slower than `best` is timed once and roughly."""
+    rig, launch = _rig(subject), _launcher(subject, config)
+    rig.screen(launch)
+    work = functools.partial(launch, *rig.scalars)
+    if best is None:
+        measure = stopwatch(rig.context, rig.stream, work)
+    else:
+        measure = rig.context.stopwatch(rig.stream, work, repeats_for(rig.context, 2 * best))
+        if (rough := measure()) > _HOPELESS * best:
+            return _plausible(subject, rough)
+    rig.examine(launch)
+    (timing,) = interleave([measure], 0.02 if subject.device.kind == "gpu" else 0.1, range(1, 3))
+    return _plausible(subject, min(timing.samples))
+
+
+def check(subject: Subject, config: Config) -> float:
+    """Verify from fresh state, and give the error."""
+    rig, launch = _rig(subject), _launcher(subject, config)
+    rig.screen(launch)
+    return rig.examine(launch)
+
+
+def race(subject: Subject, configs: Sequence[Config]) -> list[Timing]:
+    """Time configs that have just been checked."""
+    rig = _rig(subject)
+    works = [functools.partial(_launcher(subject, config), *rig.scalars) for config in configs]
+    stopwatches = [stopwatch(rig.context, rig.stream, work) for work in works]
+    timings = interleave(stopwatches, 0.15 if subject.device.kind == "gpu" else 1.5, range(3, 15))
+    for timing in timings:
+        _plausible(subject, min(timing.samples))
+    return timings
+
+
+def check_elsewhere(subject: Subject, config: Config, problems: Sequence[Any]) -> None:
+    family, device, _ = subject
+    for problem in problems:
+        if plan := family.plan(device, problem, config):
+            try:
+                family.rig(open_device(device), problem).verify(plan)
+            except WrongResultError as error:
+                raise WrongResultError(f"at {problem}, {error}") from None

@@ -1,0 +1,156 @@
+"""Tuning a list of problems within one budget."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from autotune.backends.device import Device
+from autotune.backends.interface import require_memory
+from autotune.errors import InputError, TableError
+from autotune.kernels.family import Family
+from autotune.kernels.space import Config
+from autotune.search.builder import COMPILE_SECONDS
+from autotune.search.hunt import Hunt
+from autotune.search.judge import Judge, Verdict
+from autotune.search.proposals import SAMPLERS, Proposals
+from autotune.search.space import Pins, Space
+from autotune.store.dispatch import by_prediction, searched_tables
+from autotune.store.table import Entry, Table, tables_in
+
+_FINALISTS = 3
+_FINALS = 5  # at most, if all finalists keep failing on other shapes
+_RUNS_IN_A_FINAL = 6
+_LEAST_SECONDS = {"gpu": 2.0, "cpu": 6.0, "simulator": 6.0}  # worth giving to one problem
+
+
+@dataclass(frozen=True)
+class Settings:
+    budget: float = math.inf  # wall seconds for all problems
+    trials: float = math.inf  # new ones for each
+    sampler: str = "default"
+    seed: int = 0
+    pins: Pins = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (self.budget > 0 and self.trials > 0 and min(self.budget, self.trials) < math.inf):
+            raise InputError("the budget and the number of trials must be above zero, and one of them finite")
+        if self.sampler not in SAMPLERS:
+            raise InputError(f"unknown sampler {self.sampler!r}; choose from {', '.join(SAMPLERS)}")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"the seed must be from 0 to 2^32 - 1; got {self.seed}")
+
+
+@dataclass(frozen=True)
+class Progress:
+    problem: Any
+    best: float | None
+    trials: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    problem: Any
+    verdict: Verdict
+    trials: int
+    failed_trials: int
+    seconds: float  # that the tuning took
+    failure: str | None  # why nothing was stored
+
+
+class Tuner:
+    """Whatever can be refused is refused on construction."""
+
+    def __init__(
+        self, family: Family[Any], device: Device, problems: Sequence[Any], root: Path, settings: Settings
+    ) -> None:
+        self.family, self.device, self.settings = family, device, settings
+        self.table = Table(root, device.key, family)
+        for problem in problems:
+            family.require(device, problem)
+            require_memory(device, problem.array_bytes)
+        for problem in {problem.kind: problem for problem in problems}.values():
+            Space(family, device, problem, settings.pins)
+        self._tuned = {entry.problem for entry in self.table.read()}
+        self.table.require_writable()
+        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem in self._tuned)
+        self._reached = 0
+        self._built: dict[object, set[Hashable]] = defaultdict(set)
+        self._closing = _LEAST_SECONDS[device.kind] * 0.6  # what a final takes beyond its runs; the last one's
+
+    @property
+    def unreached(self) -> list[Any]:
+        """Problems that are still untuned for lack of time."""
+        return [problem for problem in self.problems[self._reached :] if problem not in self._tuned]
+
+    def run(self, report: Callable[[Progress], None], started: float) -> Iterator[Outcome]:
+        """Untuned problems go first, so the same command goes on where it stopped. Each is stored as it ends."""
+        deadline, least = started + self.settings.budget, _LEAST_SECONDS[self.device.kind]
+        with Judge(self.family, self.device) as judge:
+            for problem in self.problems:
+                left = deadline - time.monotonic()
+                if self._reached and left < least / 2:
+                    break
+                outcome = self._tune(
+                    judge, problem, min(left, max(least, left / (len(self.problems) - self._reached))), report
+                )
+                self._reached += 1
+                yield outcome
+                if outcome.failure and not self._built[problem.form]:  # nothing builds or runs here
+                    break
+
+    def _tune(self, judge: Judge, problem: Any, seconds: float, report: Callable[[Progress], None]) -> Outcome:
+        started, settings = time.monotonic(), self.settings
+        space = Space(self.family, self.device, problem, settings.pins, settings.seed)
+        baseline, _ = self.family.default(self.device, problem)
+        seeds = self._seeds(problem)
+        for config in [baseline, *filter(space.allows, seeds)][: judge.builder.slots]:  # while the space is enumerated
+            judge.build(config, problem)
+        proposals = Proposals(space, settings.sampler, settings.seed)
+        proposals.seed(seeds)
+        hunt = Hunt(judge, space, proposals, self._built[problem.form])
+
+        def racing() -> float:
+            """Seconds that the final takes for each entrant."""
+            return _RUNS_IN_A_FINAL * (hunt.best or 0)
+
+        def deadline() -> float:
+            if not hunt.best:  # something must work before the budget counts
+                return started + max(seconds, 2 * COMPILE_SECONDS)
+            return started + seconds - min(seconds / 2, self._closing + (_FINALISTS + 1) * racing())
+
+        hunt.run(deadline, settings.trials, lambda: report(Progress(problem, hunt.best, hunt.trials)))
+
+        closing = time.monotonic()
+        for _ in range(_FINALS):
+            leaders = hunt.leaders(_FINALISTS if (_FINALISTS + 1) * racing() < seconds / 2 else 1)
+            finalists = leaders + ([baseline] if leaders and space.allows(baseline) else [])
+            verdict = judge.settle(self.table, problem, finalists, baseline)
+            for config, error in verdict.rejected:
+                hunt.reject(config, error)
+            if verdict.entry or not leaders:
+                break
+        self._closing = max(0, time.monotonic() - closing - (len(leaders) + 1) * racing())
+        failure = None if verdict.entry and hunt.best else hunt.excuse()
+        return Outcome(problem, verdict, hunt.trials, len(hunt.failures), time.monotonic() - started, failure)
+
+    def _seeds(self, problem: Any) -> list[Config]:
+        """The winners of neighbouring sizes, the defaults, and the winners of other devices."""
+        family, device = self.family, self.device
+        ours = [entry for table in searched_tables(family, device, self.table.root) for entry in table.read()]
+        near, far = (by_prediction(family, device, problem, entries) for entries in (ours, self._foreign_entries()))
+        defaults = family.defaults(device, problem)
+        configs = [*(e.config for e in near[:8]), *defaults[:2], *(e.config for e in far[:2]), *defaults[2:6]]
+        return [family.variant(device, problem, config).config for config in configs]
+
+    def _foreign_entries(self) -> list[Entry[Any]]:
+        entries = []
+        for table in tables_in(self.table.root, self.family):
+            try:
+                entries += table.read() if table != self.table else []
+            except TableError:
+                continue  # it is only a source of hints
+        return entries

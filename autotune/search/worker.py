@@ -1,0 +1,126 @@
+"""A subprocess that runs our functions, so that a crash, a hang or a poisoned context costs one call.
+
+It is started with `python -m`, because `multiprocessing` would run the caller's script again.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from autotune.errors import Error, TrialError
+
+T = TypeVar("T")
+_START_SECONDS = 120
+
+
+class Worker:
+    """One call at a time. The process starts when needed, and is replaced after a fault."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ready = self._closed = False
+        self._starting = threading.Lock()
+
+    def start(self) -> subprocess.Popen[bytes]:
+        with self._starting:
+            if self._closed:
+                raise TrialError("the search has ended")
+            if not self._process:
+                self._ready = False
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+                    start_new_session=True,  # Ctrl-C is for the parent, and must not count as a failed trial
+                )
+            return self._process
+
+    def call(self, limit: float, function: Callable[..., T], *arguments: Any) -> T:
+        """Raises the function's own `Error`, or TrialError for any other fault and after `limit` seconds."""
+        process = self.start()
+        if not self._ready:
+            self._exchange(process, _START_SECONDS, (int, ()))
+            self._ready = True
+        result: T = self._exchange(process, limit, (function, arguments))
+        return result
+
+    def _exchange(self, process: subprocess.Popen[bytes], limit: float, request: object) -> Any:
+        assert process.stdin and process.stdout
+        late = threading.Event()
+
+        def expire() -> None:
+            late.set()
+            process.kill()
+
+        timer = threading.Timer(limit, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            process.stdin.write(pickle.dumps(request))
+            process.stdin.flush()
+            result, error = pickle.load(process.stdout)
+        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+            status = self.stop()
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise TrialError(f"it took more than {limit:.0f} s" if late.is_set() else f"it crashed: {cause}") from None
+        finally:
+            timer.cancel()
+        if isinstance(error, TrialError) or late.is_set():
+            self.stop()
+        if error:
+            raise error
+        return result
+
+    def stop(self) -> int:
+        with self._starting:
+            process, self._process = self._process, None
+        if not process:
+            return 0
+        process.kill()
+        with contextlib.suppress(OSError), process:  # closes the pipes, and waits
+            pass
+        return process.wait()
+
+    def close(self) -> None:
+        self._closed = True
+        self.stop()
+
+
+def _serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # drivers print
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def listen() -> None:
+        """The pipe closes when the parent dies, however it dies."""
+        try:
+            while True:
+                requests.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        function, arguments = requests.get()
+        reply: tuple[object, Error | None]
+        try:
+            reply = function(*arguments), None
+        except Error as error:
+            reply = None, error
+        except Exception as error:
+            reply = None, TrialError(f"{type(error).__name__}: {error}")
+        replies.write(pickle.dumps(reply))
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _serve()
