@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up
 from autotune.kernels.gemm.cpu_variant import CpuVariant, Grid, overlapped
 from autotune.kernels.gemm.problem import Shape
-from autotune.kernels.space import Parameter, Rules, Value
+from autotune.kernels.space import Parameter, Rules
 
 _DEPTHS = (256, 64, 128, 192, 320, 384, 512)
 _MOST_ROWS = 4096
@@ -74,13 +74,14 @@ class Cpu(CpuVariant):
         yield "a job_rows that divides the work", (self.job_rows < m) | (self.job_rows == _MOST_ROWS)
         yield from self.cut_habits()
 
-    def favourites(self) -> Iterator[dict[str, Value]]:
+    def favourites(self) -> Iterator[dict[str, int]]:
         pack_a = int(not self.reads_in_place)
         block_kib = 256 if self.device.shared_bytes >= 2**18 else 128
         for micro_m, micro_vectors in [(6, 2), (4, 3)] if self.registers == 16 else [(6, 4), (8, 3), (8, 2)]:
-            micro: dict[str, Value] = {"micro_m": micro_m, "micro_vectors": micro_vectors, "pack_a": pack_a}
+            micro = {"micro_m": micro_m, "micro_vectors": micro_vectors, "pack_a": pack_a}
             for tile_k, job_rows in [(256, _MOST_ROWS), (256, 512), (64, _MOST_ROWS)]:
-                yield micro | {"tile_k": tile_k, "block_kib": block_kib, "job_rows": job_rows}
+                if job_rows < self.problem.m or job_rows == _MOST_ROWS:
+                    yield micro | {"tile_k": tile_k, "block_kib": block_kib, "job_rows": job_rows}
 
     def traits(self) -> Sequence[Number]:
         return [self.micro_m * self.micro_vectors, self.panels * self.micro_n, self.tile_k * self.micro_n]
@@ -96,4 +97,6 @@ class Cpu(CpuVariant):
         multiplying = ceil_div(rows, self.short_m) / 2 * panels * meeting
         packing_a = self.pack_a * rows * depth * 2 / self.lanes
         packing_b = self.stream_cycles(round_up(columns, self.lanes) * depth) * (1.5 if self.along_k("b") else 1.2)
-        return overlapped(multiplying + packing_a, self.stream_cycles(rows * (depth + columns))) + packing_b
+        scatter = 1 if self.along_k("a") else 3  # a column-major strip is a line here and a line there
+        reading = self.stream_cycles(rows * (scatter * depth + columns))
+        return overlapped(multiplying + packing_a, reading) + packing_b

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
 from autotune.kernels.gemm.cpu_variant import CpuVariant, Grid, overlapped
 from autotune.kernels.gemm.problem import Shape
-from autotune.kernels.space import Parameter, Rules, Value
+from autotune.kernels.space import Parameter, Rules
 
 _SHORT_SIDE = 96  # beyond it, packing pays
 
@@ -50,21 +50,22 @@ class CpuDirect(Skinny):
     def habits(self) -> Rules:
         m, n, k, _ = self.oriented(self.problem.shape)
         yield from self.narrowing_habits(n)
-        yield "no more rows than C has", self.micro_m <= m
+        yield "mostly rows that C has", self.micro_m < 2 * m
         yield "no more vectors than a row has", self.micro_vectors <= ceil_div(n, self.lanes)
         yield "no spills", (self.micro_m + 1) * self.micro_vectors + 1 <= self.registers
         yield "several rows for each load of B", self.micro_m >= minimum(m, 3)
         yield "a tile_k that K can use", self.tile_k < 4 * max(k, 4)
         yield from self.cut_habits()
 
-    def favourites(self) -> Iterator[dict[str, Value]]:
+    def favourites(self) -> Iterator[dict[str, int]]:
         names = ("narrowing", "micro_m", "micro_vectors", "tile_k", "prefetch")
         roomy = self.registers > 16
         streaming = [(1, 1, 2, 8, 1), (1, 2, 4, 8, 1), (1, 4, 4 if roomy else 2, 8, 1), (1, 8, 1, 32, 1)]
         streaming += [(1, 8, 3, 32, 1), (1, 8, 2, 32, 1)] if roomy else [(1, 4, 3, 32, 1), (1, 6, 2, 32, 1)]
         small = [(1, 4, 4 if roomy else 2, 64, 0), (1, 8, 1, 64, 0), (2, 8, 1, 64, 0), (4, 4, 1, 64, 0)]
-        for flip in (0, 1):
-            yield from (dict(zip(names, row, strict=True), flip=flip) for row in streaming + small)
+        for flip, m in enumerate([self.problem.m, self.problem.n]):
+            configs = (dict(zip(names, row, strict=True), flip=flip) for row in streaming + small)
+            yield from (config for config in configs if config["micro_m"] < 2 * m)
 
     def traits(self) -> Sequence[Number]:
         return [self.micro_m * self.micro_vectors, self.micro_n]
@@ -86,11 +87,12 @@ class CpuDirect(Skinny):
 
         strip = vectors // self.micro_vectors * meeting(self.micro_vectors) + vectors % self.micro_vectors * meeting(1)
         straight = (sweeps <= 1) & (columns % self.lanes <= 0)
-        writing = rows * where(self.flip, 2 * columns, where(straight, 0, 8 + 2 * vectors))
+        writing = rows * where(self.flip, columns, where(straight, 0, 8 + 2 * vectors))
         # The hardware follows only so many streams: rows of B that are long, and rows of A, if it runs along K.
         streams_b = minimum(depth, self.tile_k, columns / 8) / where(self.prefetch, 128, 32)
         streams_a = self.along_k("a") * minimum(sweeps - 1, rows / 16, 32 / self.tile_k + 1)
         read = depth * (columns * (1.1 - 0.1 * self.prefetch + streams_b) + rows * (1.3 + streams_a))
+        read = read * where(self.cut_k, 0.9, 1)  # whole rows of B are longer streams than shares of them
         return overlapped(ceil_div(rows, self.micro_m) * strip, self.stream_cycles(read + rows * columns)) + writing
 
 
@@ -130,20 +132,21 @@ class CpuDot(Skinny):
         yield "the long operand to be the one that streams", 2 * m >= n
         yield from self.narrowing_habits(k)
         yield "a vector of K", self.guard(shape)
-        yield "no more rows and columns than C has", (self.micro_m <= m) & (self.micro_n <= n)
+        yield "mostly rows and columns that C has", (self.micro_m < 2 * m) & (self.micro_n < 2 * n)
         yield "several rows and columns a load", (self.micro_m >= minimum(m, 3)) & (self.micro_n >= minimum(n, 2))
         yield "no spills", (self.micro_m + 1) * self.micro_n + 1 <= self.registers
         yield "a tile_k that K can use", self.tile_k < 2 * max(k, 512)
         yield from self.cut_habits()
 
-    def favourites(self) -> Iterator[dict[str, Value]]:
+    def favourites(self) -> Iterator[dict[str, int]]:
         names = ("narrowing", "micro_m", "micro_n", "tile_k")
         rows = 4 if self.registers > 16 else 2
         shapes = [(1, 1, 1, 4096), (1, 8, 1, 4096), (1, 4, 2, 4096), (1, 4, 3, 2048), (1, rows, 4, 2048)]
-        shapes += [(1, rows, 4, 512), (2, 8, 1, 512), (4, 4, 1, 512)]
-        for flip in (0, 1):
-            pack_b = int(not self.problem.along_k("a" if flip else "b"))
-            yield from (dict(zip(names, row, strict=True), flip=flip, pack_b=pack_b) for row in shapes)
+        shapes += [(1, rows, 4, 512), (1, 4, 1, 512), (2, 8, 1, 512), (2, 4, 2, 512), (4, 4, 1, 512)]
+        for flip, (n, operand) in enumerate([(self.problem.n, "b"), (self.problem.m, "a")]):
+            pack_b = int(not self.problem.along_k(operand))
+            configs = (dict(zip(names, row, strict=True), flip=flip, pack_b=pack_b) for row in shapes)
+            yield from (config for config in configs if config["micro_n"] < 2 * n)
 
     def traits(self) -> Sequence[Number]:
         return [self.micro_m * self.micro_n, self.tile_k * self.micro_m]
@@ -154,10 +157,11 @@ class CpuDot(Skinny):
     def job_cycles(self, rows: Number, columns: Number, depth: Number) -> Number:
         sums, blocks = self.micro_m * self.micro_n, ceil_div(depth, self.tile_k)
         step = self.step_cycles(sums, 2 * (self.micro_m + self.micro_n))
-        meeting = ceil_div(depth, self.lanes) * step + blocks * (10 + 2 * self.groups * self.lanes + 3 * sums)
+        meeting = ceil_div(depth, self.lanes) * step + blocks * (10 + 2 * self.groups * self.lanes + 2 * sums)
         multiplying = ceil_div(rows, self.micro_m) * ceil_div(columns, self.micro_n) * meeting
         turned_singly = where(self.along_k("b"), 0, 2 * (columns % self.lanes))
         packing = self.pack_b * depth * (2 * columns / self.lanes + turned_singly)
         # Many long streams keep more requests in flight.
-        reading_a = self.stream_cycles(rows * depth) * (1 + 0.5 / self.micro_m + 256 / maximum(self.tile_k, 512))
-        return overlapped(multiplying, reading_a + self.stream_cycles(columns * depth)) + packing
+        stalls = 0.5 / self.micro_m + (blocks - 1) / blocks * 256 / self.tile_k
+        reading_a = self.stream_cycles(rows * depth) * (1.1 + stalls)
+        return overlapped(multiplying, reading_a + 2 * self.stream_cycles(columns * depth)) + packing

@@ -48,16 +48,18 @@ class CpuVariant(GemmVariant):
     cut_k = Parameter("give idle cores parts of K, rather than smaller tiles", (0, 1), rebuilds=False)
 
     @abstractmethod
-    def favourites(self) -> Iterator[dict[str, Value]]:
+    def favourites(self) -> Iterator[dict[str, int]]:
         """The defaults, but for `cut_k`."""
 
     @abstractmethod
     def grid(self, shape: Shape) -> Grid: ...
 
     @abstractmethod
-    def job_cycles(self, rows: Number, columns: Number, depth: Number) -> Number: ...
+    def job_cycles(self, rows: Number, columns: Number, depth: Number) -> Number:
+        """Roughly, for one core on operands that are not in its own caches."""
 
     def guard(self, shape: Shape) -> Number:
+        """Whether the kernel serves `shape`."""
         return True
 
     def obstacle(self) -> str | None:
@@ -68,7 +70,7 @@ class CpuVariant(GemmVariant):
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         cutting = (0, 1) if self._most_cuts(self.problem.shape) > 1 else (0,)
-        return [config | {"cut_k": cut_k} for config in self.favourites() for cut_k in cutting]
+        return [{**config, "cut_k": cut_k} for config in self.favourites() for cut_k in cutting]
 
     def cut_habits(self) -> Rules:
         yield "cut_k only where it cuts", (self.cut_k == 0) | (self.grid(self.oriented(self.problem.shape)).cuts > 1)
@@ -105,6 +107,7 @@ class CpuVariant(GemmVariant):
         return 16 if self.device.lanes == 8 else 32
 
     def along_k(self, operand: str) -> Number:
+        """As the problem's, for the operand that the kernel knows by this name."""
         return where(self.flip, self.problem.along_k("b" if operand == "a" else "a"), self.problem.along_k(operand))
 
     def oriented(self, shape: Shape) -> Shape:
