@@ -98,5 +98,5 @@ class Cpu(CpuVariant):
         packing_a = self.pack_a * rows * depth * 2 / self.lanes
         packing_b = self.stream_cycles(round_up(columns, self.lanes) * depth) * (1.5 if self.along_k("b") else 1.2)
         scatter = 1 if self.along_k("a") else 3  # a column-major strip is a line here and a line there
-        reading = self.stream_cycles(rows * (scatter * depth + columns))
+        reading = self.stream_cycles(rows * (scatter * depth + columns * (blocks + 1) / 2))
         return overlapped(multiplying + packing_a, reading) + packing_b
