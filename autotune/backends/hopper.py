@@ -40,7 +40,7 @@ class MovingTensorMap:
     def _encode(self, address: int) -> None:
         tensor, u32, u64 = self._description, driver.cuuint32_t, driver.cuuint64_t
         status, encoded = driver.cuTensorMapEncodeTiled(
-            driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{tensor.dtype.upper()}"],
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{tensor.dtype.upper()}"),
             len(tensor.shape),
             address,
             [u64(side) for side in tensor.shape],
@@ -48,7 +48,7 @@ class MovingTensorMap:
             [u32(side) for side in tensor.box],
             [u32(1) for _ in tensor.box],
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{tensor.box[0] * ITEMSIZE[tensor.dtype]}B"],
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{tensor.box[0] * ITEMSIZE[tensor.dtype]}B"),
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )

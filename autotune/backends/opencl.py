@@ -82,29 +82,29 @@ class OpenclContext(Context):
             raise CompileError(str(error)) from None
         return bytes(program.binaries[program.devices.index(self._handle)])
 
-    def _kernel(self, call: Call) -> Any:
+    def _kernel(self, call: Call, slots: Sequence[str]) -> Any:
         if call.source not in self._kernels:
             program = cl.Program(self._context, [self._handle], [build(self.device, call.source, self.compile)])
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                self._kernels[call.source] = cl.Kernel(program.build(devices=[self._handle]), call.name)
+                kernel = cl.Kernel(program.build(devices=[self._handle]), call.name)
+            types: list[Any] = []  # without them, PyOpenCL takes 14 µs to recognise each number
+            for argument in call.arguments:
+                kind = slots[argument.position] if isinstance(argument, Slot) else type(argument)
+                types += [None, np.int64] if kind == "pointer" else [kind]
+            kernel.set_scalar_arg_dtypes(types)
+            self._kernels[call.source] = kernel
         return self._kernels[call.source]
 
     def bind(self, calls: Sequence[Call], slots: Sequence[str]) -> Run:
-        kernels = [self._kernel(call) for call in calls]
-
-        def expand(argument: Any, values: Sequence[Any]) -> tuple[Any, ...]:
-            if not isinstance(argument, Slot):
-                return (argument,)
-            value, kind = values[argument.position], slots[argument.position]
-            return (value.buffer, np.int64(value.offset)) if kind == "pointer" else (np.dtype(kind).type(value),)
+        kernels = [self._kernel(call, slots) for call in calls]
 
         def run(queue: Queue, *values: Any) -> None:
+            given = [(value.buffer, value.offset) if type(value) is Pointer else (value,) for value in values]
             for kernel, call in zip(kernels, calls, strict=True):
-                arguments = [part for argument in call.arguments for part in expand(argument, values)]
+                arguments = [x for a in call.arguments for x in (given[a.position] if type(a) is Slot else (a,))]
                 sizes = (call.blocks * call.threads,), (call.threads,)
                 with self._lock:
-                    kernel.set_args(*arguments)
-                    queue.events = [cl.enqueue_nd_range_kernel(queue.handle, kernel, *sizes, wait_for=queue.events)]
+                    queue.events = [kernel(queue.handle, *sizes, *arguments, wait_for=queue.events)]
 
         return run
 

@@ -49,7 +49,8 @@ def _rows(path: Path, lines: list[str], required: Sequence[str], optional: Colle
     if repeated := [name for name in (*required, *optional) if names.count(name) > 1]:
         raise InputError(f"{path}, line {start}: the column {repeated[0]} appears twice")
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    kept = (cells for cells in map(_cleaned, reader) if any(cells) and not cells[0].startswith("#") and cells != names)
+    filled = (cells for cells in map(_cleaned, reader) if any(cells) and not cells[0].startswith("#"))
+    kept = (cells for cells in filled if not all(name in cells for name in required))  # a header may be repeated
     for count, cells in enumerate(kept):
         place = f"{path}, line {start + reader.line_num}"
         if count == MAX_SIZES:
@@ -63,18 +64,22 @@ def _cleaned(cells: list[str]) -> list[str]:
     return [cell.strip().lower() for cell in cells]
 
 
+def _names(cells: list[str]) -> list[str]:
+    return [re.sub(r"[\s_#-]", "", cell) for cell in cells]
+
+
 def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The lines up to the first row, the separator, and the columns' names."""
+    """The lines up to the first row, the separator, and the columns' names. Spaces separate only if nothing else does."""
     top = [
         (number, separator, _cleaned(next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
-        for number, line in enumerate(lines[:100])
         for separator in _SEPARATORS
+        for number, line in enumerate(lines[:100])
     ]
-    numeric = [(number, separator) for number, separator, cells in top if sum(map(str.isdigit, cells)) >= len(required)]
-    for number, separator, cells in reversed(top):  # a title may name the columns too
-        names = [re.sub(r"[\s_#-]", "", cell) for cell in cells]
-        if set(required) <= set(names) and (not numeric or number < numeric[0][0]):
-            return number + 1, separator, names
-    if numeric and all(line.lstrip()[:1] in ("", "#") for line in lines[: numeric[0][0]]):
-        return *numeric[0], list(required)
+    first = next((number for number, line in enumerate(lines) if line.lstrip()[:1] not in ("", "#")), 0)
+    for number, separator, cells in sorted(top, key=lambda found: found[0] < first):  # a comment as a last resort
+        if set(required) <= set(_names(cells)):
+            return number + 1, separator, _names(cells)
+    for number, separator, cells in top:
+        if number == first and len(cells) == len(required) and all(map(str.isdigit, cells)):
+            return number, separator, list(required)
     raise InputError(f"{path} has no header with the columns {', '.join(required)}; it must be CSV in UTF-8")

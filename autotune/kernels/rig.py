@@ -15,6 +15,7 @@ from autotune.kernels import arrays
 from autotune.kernels.plan import Plan
 
 _BAND = 2048  # elements on either side of an array
+_PAGE = 4096
 Launcher = Callable[..., None]  # takes the plan's scalars
 
 
@@ -64,10 +65,19 @@ class Rig(ABC):
 
     def guarded(self, count: int, dtype: str, offset: int = 0) -> View:
         """A dense array of poison between bands of it, `offset` elements past an aligned address."""
-        whole = self.context.empty(self.stream, (offset + count + 2 * _BAND,), dtype)
-        array = whole.window(offset + _BAND, (count,), (1,))
+        array = self._allocate(offset + count + 2 * _BAND, dtype).window(offset + _BAND, (count,), (1,))
         self.poison(array)
+        self.context.synchronize(self.stream)
         return array
+
+    def _allocate(self, count: int, dtype: str) -> View:
+        """On a CPU the memory is NumPy's, as an application's is: its larger pages are a tenth faster."""
+        if self.context.device.kind == "cpu":
+            memory = np.empty(count * ITEMSIZE[dtype] + _PAGE, np.uint8)
+            memory = memory[-memory.ctypes.data % _PAGE :]
+            if address := self.context.borrow(memory.ctypes.data, memory.nbytes):
+                return View(address, (count,), (1,), dtype, memory)
+        return self.context.empty(self.stream, (count,), dtype)
 
     def poison(self, array: View) -> None:
         """Set all bits of a guarded array and its bands, which is a NaN in every dtype."""

@@ -76,7 +76,7 @@ class Variant(ABC):
         return True
 
     def rules(self) -> Rules:
-        """What a config must satisfy to run. Cheap and early parameters first: the enumeration stops at an unset one."""
+        """What a config must satisfy to run. Early parameters first: the enumeration stops at an unset one."""
         yield from ()
 
     def habits(self) -> Rules:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from autotune.errors import CompileError, Error
+from autotune.errors import Error
 from autotune.kernels.space import Config, spell
 from autotune.search import trials
 from autotune.search.judge import FAILURES, Judge
@@ -13,7 +13,7 @@ from autotune.search.log import Record, TrialLog
 from autotune.search.proposals import Proposal, Proposals
 from autotune.search.space import Space
 
-_BARREN = 8  # builds that may fail before any config works
+_BARREN = 12  # configs that may fail before any works
 
 
 class Hunt:
@@ -57,7 +57,7 @@ class Hunt:
                 wait(self._judge.builder.running, timeout=0.2, return_when=FIRST_COMPLETED)
             else:
                 break
-            if not self._times and sum(isinstance(error, CompileError) for _, error in self.failures) >= _BARREN:
+            if not self._times and len(self.failures) >= _BARREN:
                 break
 
     def _compile_ahead(self, deadline: float, most: float) -> None:

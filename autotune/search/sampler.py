@@ -28,7 +28,10 @@ def to_config(params: Mapping[str, Any]) -> Config:
 
 
 class ValidSetSampler(optuna.samplers.BaseSampler):
-    """Call `prepare` before each `Study.ask`. A large space starts as a sample, and grows around good configs."""
+    """Call `prepare` before each `Study.ask`.
+
+    A large space starts as a sample. It grows around good configs, and two picks in three stay near the best.
+    """
 
     def __init__(self, space: Space, seed: int) -> None:
         self._space, self._surrogate = space, Surrogate(seed)
@@ -39,6 +42,8 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
         self._reserved: set[int] = set()  # numbers of trials
         self._observed: set[int] = set()
         self._best = np.inf
+        self._turns = itertools.count()
+        self._near: list[int] = []  # the rows around the best
         self._next: dict[str, Any] = {}
         blocks = space.sample()
         self._features = _Features(space, blocks)
@@ -49,7 +54,10 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
         """Pick the next config, perhaps only among those whose `Variant.build` is at hand; false if none is left."""
         self._catch_up(study)
         among = None if built is None else np.isin(self._builds, [self._build_numbers.get(key, -1) for key in built])
-        if (row := self._surrogate.propose(among)) is None:
+        row = None
+        if among is None and self._space.sampled and next(self._turns) % 3:
+            row = self._surrogate.propose(np.isin(np.arange(len(self._configs)), self._near))
+        if row is None and (row := self._surrogate.propose(among)) is None:
             return False
         name, *values = self._configs[row]
         self._next = to_params({"variant": name, **dict(zip(self._space.choices[name], values, strict=True))})
@@ -77,8 +85,11 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
             if trial.state.is_finished():
                 self._observed.add(trial.number)
                 self._surrogate.observe(self._row(config), trial.value)
-                if trial.value is not None and trial.value < _PROMISING * self._best:
-                    self._add(self._space.around(config, launch_only=trial.value > self._best))
+                if self._space.sampled and trial.value is not None and trial.value < _PROMISING * self._best:
+                    relaunched = self._add(self._space.relaunched(config))
+                    if trial.value == self._best:
+                        self._near = relaunched + self._add(self._space.neighbours(config))
+                        self._add(self._space.transplanted(config))
             elif trial.state == TrialState.RUNNING and trial.number not in self._reserved:
                 self._reserved.add(trial.number)
                 self._surrogate.reserve(self._row(config))
@@ -90,15 +101,15 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
             self._add([space.kinds[name](space.device, space.problem, {p: np.array([v]) for p, v in values.items()})])
         return self._rows[key]
 
-    def _add(self, blocks: Iterable[Variant], slowest: float = np.inf) -> None:
+    def _add(self, blocks: Iterable[Variant], slowest: float = np.inf) -> list[int]:
+        """Give the configs' rows."""
+        keys: list[tuple[Any, ...]] = []
         for block in blocks:
             guesses, parameters = estimates(block), block.parameters.values()
             columns = [[block.name] * count(block), *(block.values[p.name].tolist() for p in parameters)]
-            fresh = {
-                key: place
-                for place, key in enumerate(zip(*columns, strict=True))
-                if key not in self._rows and guesses[place] <= slowest
-            }
+            places = {key: place for place, key in enumerate(zip(*columns, strict=True)) if guesses[place] <= slowest}
+            keys += places
+            fresh = {key: place for key, place in places.items() if key not in self._rows}
             if not fresh:
                 continue
             rebuilds = [True, *(p.rebuilds for p in parameters)]
@@ -107,12 +118,13 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
             self._builds = np.append(self._builds, builds)
             self._rows.update(zip(fresh, itertools.count(len(self._configs))))
             self._configs += fresh
-            places = list(fresh.values())
-            self._surrogate.extend(self._features(block)[places], guesses[places])
+            kept = list(fresh.values())
+            self._surrogate.extend(self._features(block)[kept], guesses[kept])
+        return [self._rows[key] for key in keys]
 
 
 class _Features:
-    """Configs as points: each value's rank and whether it is a power of two, the traits' logarithms, and the variant."""
+    """Configs as points: the variant, each value's rank and whether it is a power of two, the traits' logs."""
 
     def __init__(self, space: Space, blocks: list[Variant]) -> None:
         self._variants = list(space.kinds)

@@ -1,6 +1,7 @@
 """The valid configs for one problem on one device, enumerated as NumPy columns."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ WHOLE = 20_000  # a variant with no more configs than this is searched whole
 _SAMPLE = 3_000  # configs kept of a larger one
 _OUTLINES = 400  # of those, how many differ in more than details
 _MOST_ROWS = 150_000  # at any point of the enumeration
-_FAITH = 14  # a sample is drawn in proportion to the predicted speed to this power
+_FAITH = 30  # a sample is drawn in proportion to the predicted speed to this power
 
 
 def count(block: Variant) -> int:
@@ -39,6 +40,7 @@ class Space:
             name: {p.name: _allowed(p.name, p.values, pins) for p in kind.parameters.values()}
             for name, kind in self.kinds.items()
         }
+        self.sampled = False  # whether `sample` left configs out
         self._habits = True
         self._outlines: dict[str, Columns] = {}
 
@@ -89,18 +91,34 @@ class Space:
         row = estimates(block).argmin()
         return {"variant": block.name} | {name: block.values[name][row].item() for name in block.parameters}
 
-    def around(self, config: Config, *, launch_only: bool) -> list[Variant]:
-        """Configs that share a build with `config`. Else also those one change away, and its details in other outlines."""
+    def relaunched(self, config: Config) -> list[Variant]:
+        """The configs that share a build with `config`."""
+        parameters = self.kinds[str(config["variant"])].parameters.values()
+        return self._changed(config, [[p for p in parameters if not p.rebuilds]])
+
+    def neighbours(self, config: Config) -> list[Variant]:
+        """One parameter changed, or two that are declared together, as a tile and a thread's part of it are."""
+        built = [p for p in self.kinds[str(config["variant"])].parameters.values() if p.rebuilds]
+        return self._changed(config, [*([p] for p in built), *itertools.pairwise(built)])
+
+    def transplanted(self, config: Config) -> list[Variant]:
+        """The details of `config` in each outline that the sample kept."""
+        if not (outlines := self._outlines.get(str(config["variant"]))):
+            return []
         kind = self.kinds[str(config["variant"])]
-        parameters = list(kind.parameters.values())
-        changes = [[p for p in parameters if not p.rebuilds]]
-        changes += [] if launch_only else [[p] for p in parameters if p.rebuilds]
-        own = {p.name: np.array([config[p.name]]) for p in parameters}
-        found = [self._crossed(kind, own, changed) for changed in changes]
-        if not launch_only and (outlines := self._outlines.get(kind.name)):
-            found.append({name: np.repeat(column, _length(outlines)) for name, column in own.items()} | outlines)
-        columns = self._admitted(kind, {name: np.concatenate([part[name] for part in found]) for name in own})
-        return [self._block(kind, columns)] if columns and _length(columns) else []
+        return self._blocks(
+            kind, {name: np.full(_length(outlines), config[name]) for name in kind.parameters} | outlines
+        )
+
+    def _changed(self, config: Config, changes: Sequence[Iterable[Parameter]]) -> list[Variant]:
+        kind = self.kinds[str(config["variant"])]
+        own = {name: np.array([config[name]]) for name in kind.parameters}
+        found = [own, *(self._crossed(kind, own, changed) for changed in changes)]
+        return self._blocks(kind, {name: np.concatenate([part[name] for part in found]) for name in own})
+
+    def _blocks(self, kind: type[Variant], columns: Columns) -> list[Variant]:
+        columns = self._admitted(kind, columns)
+        return [self._block(kind, columns)] if _length(columns) else []
 
     def _block(self, kind: type[Variant], columns: Mapping[str, Any]) -> Variant:
         return kind(self.device, self.problem, columns)
@@ -116,8 +134,9 @@ class Space:
             columns = self._admitted(kind, self._crossed(kind, columns, [parameter]))
             if not _length(columns):
                 return None
-        sampled = kind.name in self._outlines or _length(columns) > WHOLE
-        return self._block(kind, self._thinned(kind, columns, _SAMPLE) if sampled else columns)
+        if kind.name in self._outlines or _length(columns) > WHOLE:
+            self.sampled, columns = True, self._thinned(kind, columns, _SAMPLE)
+        return self._block(kind, columns)
 
     def _crossed(self, kind: type[Variant], columns: Columns, parameters: Iterable[Parameter]) -> Columns:
         for parameter in parameters:

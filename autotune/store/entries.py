@@ -15,7 +15,7 @@ def make_entry(
 ) -> tuple[Entry[Any], str]:
     """The entry, and the text of its source."""
     text = family.listing(device, problem, config)
-    measured = (float(f"{seconds:.4g}"), round(spread, 4), float(f"{error:.2g}"))
+    measured = (float(f"{seconds:.4g}"), round(float(spread), 4), float(f"{error:.2g}"))
     source = Source.of(problem, text, device.suffix)
     clocks = {"core_mhz": device.clock_mhz}
     return Entry(problem, config, *measured, source, device.driver, device.compiler, clocks), text

@@ -27,7 +27,7 @@ _REST_SECONDS = 0.15  # for a CPU's thread pools to stop spinning
 class PeerResult:
     seconds: float
     speedup: float  # its time over ours: the median of the rounds' ratios
-    error: float | None
+    error: float
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def bench(family: Family[Any], device: Device, problem: Any, root: Path, *, naiv
     peers = list(_PEERS[family.name](rig))
     if naive and (baseline := family.variant(device, problem, {"variant": "naive"})).estimate() < _NAIVE_SECONDS:
         peers.append(Peer("naive", rig.launcher(baseline.plan())))
-    errors = [rig.error(peer.launch) if peer.in_place else None for peer in peers]
+    errors = [rig.error(peer.launch) for peer in peers]
     stopwatches = [_stopwatch(rig, launch) for launch in (ours, *(peer.launch for peer in peers))]
     seconds, rounds = (0.2, range(5, 25)) if device.kind == "gpu" else (8.0, range(5, 15))
     timing, *theirs = interleave(stopwatches, seconds, rounds)

@@ -6,10 +6,11 @@ import ctypes.util
 import functools
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from autotune.backends.interface import View
 from autotune.errors import Error
 from autotune.kernels.gemm.reference import GemmRig
 from autotune.kernels.rig import Launcher
@@ -23,16 +24,15 @@ _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112  # CBLAS's numbers
 class Peer(NamedTuple):
     name: str
     launch: Launcher
-    in_place: bool = True  # whether it writes the rig's output, so that its error can be measured
 
 
 def gemm_peers(rig: GemmRig) -> Iterator[Peer]:
-    """The installed libraries that run on the rig's device. The rig must hold its random inputs."""
+    """The installed libraries that run on the rig's device."""
     device, full = rig.context.device, rig.problem.dtype in ("float32", "float64")
     if device.backend == "cuda" and (library := _cublas_library()):
         yield Peer("cuBLAS", _cublas(library, rig))
-    if device.kind == "cpu" and full:
-        yield Peer("NumPy", _numpy(rig), in_place=False)
+    if full and all(isinstance(view.owner, np.ndarray) for view in rig.operands.values()):
+        yield Peer("NumPy", _numpy(rig))
     if device.backend == "opencl" and full and (library := _clblast_library()):
         yield Peer("CLBlast", _clblast(library, rig))
 
@@ -123,12 +123,17 @@ def _clblast(library: ctypes.CDLL, rig: GemmRig) -> Launcher:
 
 
 def _numpy(rig: GemmRig) -> Launcher:
-    problem = rig.problem
-    a, b = (rig.fetch_bits(rig.matrices(name)).view(problem.dtype) for name in "ab")
-    a, b = (x if problem.row_major(name) else np.ascontiguousarray(x.mT).mT for name, x in {"a": a, "b": b}.items())
-    c = np.empty((problem.batch, problem.m, problem.n), problem.dtype)
+    def host(view: View) -> np.ndarray:
+        strides = [stride * rig.problem.itemsize for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, cast(np.ndarray, view.owner).data, view.address.offset, strides)
 
-    def launch(*_: float) -> None:
-        np.matmul(a, b, out=c)
+    a, b, c = (host(rig.matrices(name)) for name in "abc")
+
+    def launch(alpha: float, beta: float) -> None:
+        if (alpha, beta) == (1, 0):
+            np.matmul(a, b, out=c)
+        else:
+            rig.context.synchronize(rig.stream)
+            c[...] = alpha * (a @ b) + beta * c
 
     return launch

@@ -11,18 +11,22 @@ from autotune.backends.interface import Context
 from autotune.errors import InputError
 from autotune.kernels.family import Family
 from autotune.kernels.gemm.cpu import Cpu
+from autotune.kernels.gemm.cpu_skinny import CpuDirect, CpuDot
+from autotune.kernels.gemm.mma import Mma
 from autotune.kernels.gemm.naive import Naive
 from autotune.kernels.gemm.problem import GemmProblem, dense_problem
 from autotune.kernels.gemm.reference import GemmRig
+from autotune.kernels.gemm.repacked import Repacked
 from autotune.kernels.gemm.subgroup import Subgroup
 from autotune.kernels.gemm.tiled import Tiled
+from autotune.kernels.gemm.wgmma import Wgmma
 from autotune.kernels.space import Config
 
 
 class Gemm(Family[GemmProblem]):
     name = "gemm"
     problem_type = GemmProblem
-    variants = (Tiled, Subgroup, Cpu, Naive)
+    variants = (Wgmma, Mma, Tiled, Repacked, Subgroup, Cpu, CpuDirect, CpuDot, Naive)
 
     def problem(
         self,
@@ -48,7 +52,7 @@ class Gemm(Family[GemmProblem]):
             )
 
     def peak(self, device: Device, problem: GemmProblem) -> float:
-        if "mma" not in device.features or (problem.dtype, problem.precision) == ("float32", "ieee"):
+        if "mma" not in device.features or not problem.for_tensor_cores:
             return device.peak(problem.dtype)
         if problem.precision == "split":
             return device.peak("float16", tensor_cores=True) / 3

@@ -88,6 +88,11 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return max(4, self.itemsize)
 
     @property
+    def for_tensor_cores(self) -> bool:
+        """They would change float32's results, so it must ask for them."""
+        return (self.dtype, self.precision) != ("float32", "ieee")
+
+    @property
     def flops(self) -> float:
         return 2.0 * self.batch * self.m * self.n * self.k
 
@@ -133,7 +138,7 @@ class Storage(NamedTuple):
 
     @classmethod
     def of(cls, shape: Sequence[int], strides: Sequence[int], *, output: bool = False) -> "Storage | None":
-        """For (batch, rows, columns) views; None if the strides are of another kind. A vector is one line if it can be."""
+        """Of a (batch, rows, columns) view, if its strides are of this kind. A vector is one line if it can be."""
         (batch, rows, columns), (step, row_stride, column_stride) = shape, strides
         choices = [(True, rows, row_stride, columns, column_stride), (False, columns, column_stride, rows, row_stride)]
         for row_major, count, pitch, length, stride in (

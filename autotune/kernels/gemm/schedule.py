@@ -7,6 +7,7 @@ Parts go to a workspace, and a second kernel adds them in a fixed order, so a re
 """
 
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, 
 from autotune.kernels.gemm.problem import ALIGNMENT, ANY_SHAPE, Shape
 from autotune.kernels.gemm.variant import OUTPUT, SIDES, Arguments, GemmVariant
 from autotune.kernels.plan import Integer, Launch, Pointer
-from autotune.kernels.space import Parameter, Rules
+from autotune.kernels.space import Parameter, Rules, Value
 
 LAUNCH_SECONDS = 2e-6
 MEMORY_LATENCY = 6e-7
@@ -85,6 +86,15 @@ class Scheduled(GemmVariant):
     def own_deal(self) -> Deal:
         return self.deal(self.problem.shape)
 
+    def launched(self, builds: Sequence[Mapping[str, Value]]) -> list[dict[str, Value]]:
+        """Defaults: each build with whole tiles, and with its last wave cut."""
+        early = int("overlap" in self.device.features)
+        return [{**build, "split_k": split, "early_start": early} for build in builds for split in (1, 1024)]
+
+    def unit_holds(self, shared_bytes: Number, blocks: Number) -> Number:
+        """The driver keeps a kilobyte for itself beside each block's shared memory."""
+        return (shared_bytes + 1024) * blocks <= self.device.unit_shared_bytes + 1024 * (blocks == 1)
+
     def tile_habits(self, tile_m: Number, tile_n: Number) -> Rules:
         yield "a tile near the problem's size", (tile_m < 2 * self.problem.m + 63) & (tile_n < 2 * self.problem.n + 15)
 
@@ -112,7 +122,7 @@ class Scheduled(GemmVariant):
         compute = maximum(longest_queue(self.workers) * step, longest_queue(self.slots) * lone_step)
         touched = 1.0 * batch * (m * k + k * n + m * n) * self.problem.itemsize
         fetched = 1.0 * batch * k * (m * deal.tiles_n + n * deal.tiles_m) * self.problem.itemsize
-        memory = maximum(where(touched > CACHE_BYTES, touched, 0), fetched / 2) / (0.9 * device.bandwidth)
+        memory = maximum(where(touched > CACHE_BYTES, touched, 0), fetched / 3) / (0.9 * device.bandwidth)
         parts = 1.0 * (deal.shares + deal.cut * self.stream_k) * tile_m * tile_n * self.problem.real_size
         summing = where(deal.cut > 0, 0.7 * LAUNCH_SECONDS + parts / device.bandwidth, 0)
         return LAUNCH_SECONDS + maximum(compute, memory) + 0.1 * minimum(compute, memory) + pieces * overhead + summing

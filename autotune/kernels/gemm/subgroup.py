@@ -73,7 +73,7 @@ class Subgroup(Scheduled):
         names = ("lanes", "thread_m", "thread_n", "tile_m", "tile_n")
         shapes = [(16, 16, 2, 64, 128), (8, 16, 4, 64, 128), (16, 8, 2, 64, 64), (16, 8, 1, 32, 16)]
         shapes += [(8, 8, 1, 32, 8), (16, 1, 2, 2, 128)]
-        configs = [dict(zip(names, shape, strict=True), split_k=split) for shape in shapes for split in (1, 1024)]
+        configs = self.launched([dict(zip(names, shape, strict=True)) for shape in shapes])
         limit = self.device.thread_registers
         return [c for c in configs if self.completed(self.device, self.problem, c).least_registers <= limit]
 

@@ -11,7 +11,7 @@ from autotune.kernels.gemm.variant import INPUTS, OUTPUT
 from autotune.kernels.plan import Launch, Plan
 from autotune.kernels.space import Parameter, Rules, Value
 
-_SIDES = (128, 8, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
+_SIDES = (128, 4, 8, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
 _THREAD_SIDES = (8, 1, 2, 4, 6, 10, 12, 16)
 
 
@@ -47,6 +47,19 @@ class Tiled(Scheduled):
     @property
     def widest(self) -> int:
         return ALIGNMENT // self.problem.real_size
+
+    @property
+    def can_copy(self) -> bool:
+        return "async_copy" in self.device.features and self.problem.itemsize >= 4
+
+    @property
+    def any_along_k(self) -> bool:
+        return self.problem.along_k("a") or self.problem.along_k("b")
+
+    def suits(self) -> bool:
+        """Against tensor cores, it has a chance only where memory sets the pace."""
+        outclassed = self.problem.for_tensor_cores and "mma" in self.device.features
+        return super().suits() and (not outclassed or min(self.problem.shape[:3]) <= 16)
 
     def k_inner(self, operand: str) -> Number:
         return self.problem.along_k(operand) & (self.transpose == 0)
@@ -90,8 +103,7 @@ class Tiled(Scheduled):
         yield "its resident blocks to fit a unit", self.threads * self.resident <= device.unit_threads
         untransposed = self.k_inner("a") | self.k_inner("b")
         yield "two vectors of K in a slice", where(untransposed, self.tile_k >= 2 * self.widest * self.slices, True)
-        can_copy = "async_copy" in device.features and self.problem.itemsize >= 4
-        yield "sm_80 and 4-byte elements for async_copy", (self.async_copy == 0) | can_copy
+        yield "sm_80 and 4-byte elements for async_copy", (self.async_copy == 0) | self.can_copy
         yield "stages of 1 or 2, or from 2 with async_copy", where(self.async_copy, self.stages >= 2, self.stages <= 2)
         yield f"at most {device.shared_bytes} bytes of shared memory", self.shared_bytes <= device.shared_bytes
 
@@ -104,27 +116,27 @@ class Tiled(Scheduled):
         yield "no spills", self.least_registers <= self.register_limit
         yield "most registers in use", (self.least_registers * 5 > self.register_limit) | (self.resident == 8)
         yield from self.split_habits()
-        yield "transpose only where it applies", (self.transpose == 1) | problem.along_k("a") | problem.along_k("b")
-        yield "its resident blocks' shared memory", self.shared_bytes * self.resident <= self.device.unit_shared_bytes
+        yield "transpose only where it applies", (self.transpose == 1) | self.any_along_k
+        yield "its resident blocks' shared memory", self.unit_holds(self.shared_bytes, self.resident)
         edge = ((problem.m - 1) % self.tile_m < self.tile_m // 2) | ((problem.n - 1) % self.tile_n < self.tile_n // 2)
         yield "thin edges only where there are some", (self.thin_edges == 0) | edge
         yield from self.order_habits()
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         names = ("tile_m", "tile_n", "tile_k", "thread_m", "thread_n", "slices", "resident")
-        shapes = [
-            (128, 128, 8, 8, 8, 1, 2),
-            (128, 64, 16, 8, 4, 1, 2),
-            (64, 64, 16, 4, 4, 1, 2),
+        shapes = [(128, 128, 16, 8, 8, 1, 1), (128, 64, 16, 8, 4, 1, 2), (64, 64, 16, 4, 4, 1, 2)]
+        shapes += [
             (32, 32, 32, 4, 4, 4, 2),
+            (64, 16, 32, 4, 4, 4, 2),
+            (16, 64, 32, 4, 4, 4, 2),
+            (16, 16, 16, 2, 2, 1, 8),
         ]
-        shapes += [(64, 16, 32, 4, 4, 4, 2), (16, 64, 32, 4, 4, 4, 2), (16, 16, 16, 2, 2, 1, 8)]
-        configs = [dict(zip(names, shape, strict=True), split_k=split) for shape in shapes for split in (1, 1024)]
-        return [
-            c
-            for c in configs
-            if (v := self.completed(self.device, self.problem, c)).least_registers <= v.register_limit
-        ]
+        copying = {}
+        if self.can_copy:
+            shapes += [(256, 128, 16, 16, 8, 1, 1), (128, 128, 16, 16, 8, 1, 2), (128, 128, 16, 8, 8, 1, 2)]
+            copying = {"async_copy": 1, "stages": 3}
+        builds = [self.completed(self.device, self.problem, dict(zip(names, s, strict=True)) | copying) for s in shapes]
+        return self.launched([build.values for build in builds if build.least_registers <= build.register_limit])
 
     def traits(self) -> Sequence[Number]:
         return [self.threads, self.thread_m * self.thread_n, self.tile_m * self.tile_n, self.shared_bytes]
@@ -145,6 +157,7 @@ class Tiled(Scheduled):
         bank_bound = 1.5 * maximum(depth * (self.thread_m + self.thread_n) * problem.real_size / 4, 2 * reads)
         warps = self.threads / device.lanes
         waste = 1.06 + 0.15 / (warps * self.resident / 4) + 0.02 * (warps % 4 > 0) + 0.1 * (self.stages == 1)
+        waste += 0.06 * self.k_inner("a") + 0.06 * self.k_inner("b")  # the compiler finds no good order of registers
         waste += 0.3 * (self.least_registers + fragments > self.register_limit)
         step = maximum(issued, bank_bound) * waste * self.threads / (device.fma_per_clock * device.clock_mhz * 1e6)
         lone_step = maximum(step * maximum(1, 4 / warps), MEMORY_LATENCY / maximum(1, self.stages - 1))

@@ -1,0 +1,152 @@
+"""Tensor cores through `mma.sync`, fed by `cp.async`: every dtype from sm_80 on, and float64 on sm_90 too."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from autotune.kernels.expr import Number, maximum, where
+from autotune.kernels.gemm.problem import ALIGNMENT, Shape
+from autotune.kernels.gemm.schedule import MEMORY_LATENCY, register_limit
+from autotune.kernels.gemm.staging import TileCopy
+from autotune.kernels.gemm.tensor import STAGED_PITCH, TensorVariant
+from autotune.kernels.gemm.variant import OUTPUT, Arguments
+from autotune.kernels.plan import Integer, Launch, Plan, Pointer
+from autotune.kernels.space import Parameter, Rules, Value
+
+_SIDES = (128, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
+
+
+class Mma(TensorVariant):
+    name = "mma"
+
+    tile_m = Parameter("rows of C in a block", _SIDES)
+    warp_m = Parameter("rows of C in a warp", (64, 16, 32, 48, 80))
+    tile_n = Parameter("columns of C in a block", (*_SIDES, 8))
+    warp_n = Parameter("columns of C in a warp", (32, 8, 16, 24, 40, 48, 56, 64))
+    tile_k = Parameter("K in one step, high and low parts both counted", (32, 16, 64, 128))
+    resident = Parameter("blocks that a unit holds at once", (1, 2, 3, 4))
+    stages = Parameter("steps held in shared memory", (3, 2, 4, 6), detail=True)
+    short_mma = Parameter("float64 instructions of depth 4 rather than 8", (0, 1), detail=True)
+
+    def suits(self) -> bool:
+        """Where wgmma serves, this is better only for tiles smaller than its own."""
+        small = min(self.problem.m, self.problem.n) <= 64 or self.problem.flops < 2e8
+        return small or self.feed.itemsize > 2 or "wgmma" not in self.device.features
+
+    @property
+    def tile(self) -> tuple[Number, Number, Number]:
+        return self.tile_m, self.tile_n, self.tile_k // self.feed.planes
+
+    @property
+    def slots(self) -> Number:
+        return self.device.units * self.resident
+
+    @cached_property
+    def warps(self) -> Number:
+        return (self.tile_m // self.warp_m) * (self.tile_n // self.warp_n)
+
+    @property
+    def mma_k(self) -> Number:
+        return 16 if self.feed.itemsize == 2 else where(self.short_mma, 4, 8)
+
+    def pad(self, operand: str) -> int:
+        """Elements added to each row in shared memory, so that a fragment's reads fall in different banks."""
+        return 4 if self.feed.itemsize == 8 or (self.feed.itemsize == 4 and self.problem.along_k(operand)) else 8
+
+    @cached_property
+    def stage_bytes(self) -> Number:
+        size = (self.tile_m + self.tile_n) * self.tile_k
+        for name, side in zip("ab", self.tile, strict=False):
+            size = size + (side if self.problem.along_k(name) else self.tile_k) * self.pad(name)
+        return size * self.feed.itemsize
+
+    @property
+    def shared_bytes(self) -> Number:
+        return maximum(self.stages * self.stage_bytes, self.warps * self.turning_bytes)
+
+    def registers(self, mma_k: Number) -> Number:
+        fragments = 2 * (self.warp_m + self.warp_n) * mma_k * self.feed.planes * self.feed.itemsize
+        return (self.warp_m * self.warp_n * self.problem.real_size + fragments) // 128 + 36
+
+    @property
+    def register_limit(self) -> Number:
+        return register_limit(self.device, 32 * self.warps * self.resident)
+
+    def rules(self) -> Rules:
+        feed, device = self.feed, self.device
+        yield "tile_m to be a multiple of warp_m", self.tile_m % self.warp_m == 0
+        yield "tile_n to be a multiple of warp_n", self.tile_n % self.warp_n == 0
+        yield "warp_n to be a multiple of 16 for 16-bit operands", (self.warp_n % 16 == 0) | (feed.itemsize > 2)
+        yield "at most 16 warps", self.warps <= 16
+        yield "two instructions' depth in a step", self.tile_k >= (32 * feed.planes if feed.itemsize == 2 else 16)
+        yield "at most 32 warps in a unit", self.warps * self.resident <= 32
+        yield f"at most {device.shared_bytes} bytes of shared memory", self.shared_bytes <= device.shared_bytes
+        yield "float64 for short_mma", (self.short_mma == 0) | (feed.itemsize == 8)
+
+    def habits(self) -> Rules:
+        shortest = {2: 16, 4: 8, 8: 4}[self.feed.itemsize]
+        yield from self.tile_habits(self.tile_m, self.tile_n)
+        yield "few copies a thread", self.stage_bytes <= 16 * ALIGNMENT * 32 * self.warps
+        yield "no spills", self.registers(shortest) <= self.register_limit
+        yield "room for two stages", 2 * self.stage_bytes * self.resident <= self.device.unit_shared_bytes
+        yield from self.split_habits()
+        yield "its resident blocks' shared memory", self.unit_holds(self.shared_bytes, self.resident)
+        yield "no spills", self.registers(self.mma_k) <= self.register_limit
+        yield from self.order_habits()
+
+    def defaults(self) -> Sequence[Mapping[str, Value]]:
+        names = ("tile_m", "tile_n", "warp_m", "warp_n", "resident")
+        if self.feed.itemsize == 8:
+            shapes = [(128, 128, 64, 32, 1), (128, 64, 32, 32, 1), (64, 64, 32, 32, 2)]
+        else:
+            shapes = [(128, 128, 64, 32, 1), (128, 64, 32, 32, 2), (64, 64, 32, 32, 2)]
+        shapes += [(32, 32, 16, 16, 2), (16, 64, 16, 16, 2), (64, 16, 16, 16, 2)]
+        common = {"tile_k": 128 // self.feed.itemsize, "short_mma": int(self.feed.itemsize == 8)}
+        return self.launched([dict(zip(names, shape, strict=True)) | common for shape in shapes])
+
+    def traits(self) -> Sequence[Number]:
+        return [self.warps, self.warp_m * self.warp_n, self.tile_m * self.tile_n, self.shared_bytes]
+
+    def seconds(self, shape: Shape) -> Number:
+        device, feed, warps = self.device, self.feed, self.warps
+        clock = 1e-6 / device.clock_mhz
+        held_back = 1.5 if feed.itemsize < 8 and "wgmma" in device.features else 1.05
+        multiplying = self.unit_seconds(self.tile_m * self.tile_n * self.tile[2]) * held_back
+        together = warps * self.resident
+        multiplying = multiplying * ((together + 3) // 4 * 4 / together) * (1 + 0.3 / together)
+        reading = warps * (self.warp_m + self.warp_n) * self.tile_k * feed.itemsize / 128 * clock
+        copying = self.stage_bytes / (48 if feed.aligned("a") and feed.aligned("b") else 32) * clock
+        step = maximum(multiplying, reading + copying / 2, copying) + 0.1 * (reading + copying) + 30 * clock
+        lone_step = maximum(step * maximum(1, 4 / warps), MEMORY_LATENCY / (self.stages - 1))
+        storing = self.tile_m * self.tile_n * self.problem.real_size * device.units / device.bandwidth
+        return feed.seconds(shape) + self.schedule_seconds(shape, step, lone_step, 2 * MEMORY_LATENCY + storing / 2)
+
+    def copy(self, operand: str) -> TileCopy:
+        return TileCopy(
+            name=operand,
+            side=self.tile_m if operand == "a" else self.tile_n,
+            depth=self.tile_k,
+            along_k=self.problem.along_k(operand),
+            transposed=False,
+            width=ALIGNMENT // self.feed.itemsize if self.feed.aligned(operand) else 1,
+            itemsize=self.feed.itemsize,
+            pad=self.pad(operand),
+            threads=32 * self.warps,
+        )
+
+    def plan(self) -> Plan:
+        feed = self.feed
+        inputs: Arguments = {}
+        for name, fed in feed.operands.items():
+            inputs[name] = Pointer(fed.array, "const fed")
+            inputs |= {f"ld{name}": Integer(fed.pitch, wide=True), f"step_{name}": Integer(fed.step, wide=True)}
+        depth = {"k": Integer(feed.depth, wide=True)}
+        launch = Launch(
+            name="gemm",
+            template="gemm/mma.j2",
+            values={"v": self, "a": self.copy("a"), "b": self.copy("b"), "staged_pitch": STAGED_PITCH},
+            arguments=inputs | OUTPUT | self.schedule_arguments | depth | feed.scale_arguments,
+            blocks=self.any_deal.jobs,
+            threads=32 * self.warps,
+            shared_bytes=self.shared_bytes,
+        )
+        return self.around(launch)

@@ -1,0 +1,69 @@
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+import autotune
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.explicit, Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+DEVICES = [device for device in autotune.devices() if device.kind != "simulator"]
+if not DEVICES:
+    pytest.exit("no device works; `autotune devices` says why", 1)
+
+
+@pytest.fixture(scope="session")
+def binaries(tmp_path_factory):
+    """One cache of builds for all tests and all of pytest's workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "builds"
+    for name in ("binaries", "templates"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch, binaries):
+    cache = tmp_path / "cache"
+    cache.mkdir()
+    for name in ("binaries", "templates"):
+        (cache / name).symlink_to(binaries / name)
+    monkeypatch.setenv("AUTOTUNE_CACHE", str(cache))
+    monkeypatch.setenv("AUTOTUNE_TUNED", str(tmp_path / "tuned"))
+    with warnings.catch_warnings(action="ignore", category=autotune.UntunedWarning):
+        yield
+
+
+@pytest.fixture
+def tuned(tmp_path):
+    return tmp_path / "tuned"
+
+
+@pytest.fixture(params=DEVICES, ids=lambda device: f"{device.backend}_{device.kind}")
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def cpu():
+    return next((device for device in DEVICES if device.kind == "cpu"), None) or pytest.skip("no CPU device")
+
+
+@pytest.fixture
+def cuda():
+    return next((device for device in DEVICES if device.backend == "cuda"), None) or pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def data():
+    return Path(os.environ.get("AUTOTUNE_TEST_DATA") or pytest.skip("AUTOTUNE_TEST_DATA is not set"))

@@ -1,0 +1,78 @@
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from autotune.kernels.gemm.family import GEMM
+from autotune.store.entries import make_entry
+from autotune.store.table import Table
+
+ROOT = Path(__file__).parent.parent
+CLI = [sys.executable, str(ROOT / "cli.py")]
+KINDS = [("float32", "ieee"), ("float64", "ieee"), ("float16", "ieee"), ("bfloat16", "ieee")]
+KINDS += [("float32", "split"), ("float32", "tf32")]
+SMALL_TILES = {"variant": "tiled", "tile_m": 16, "tile_n": 16, "thread_m": 2, "thread_n": 2, "tile_k": 8}
+
+
+def cli(*arguments, status=0):
+    done = subprocess.run([*CLI, *map(str, arguments)], capture_output=True, text=True, timeout=240)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def cli_json(*arguments, status=0):
+    return json.loads(cli(*arguments, "--json", status=status).stdout)
+
+
+def store(root, device, problem, config, seconds=1e-3):
+    """Put a config in a table, as if it had won."""
+    entry, text = make_entry(GEMM, device, problem, GEMM.variant(device, problem, config).config, seconds, 0, 0)
+    table = Table(root, device.key, GEMM)
+    table.change([entry], {entry.source.name: text.encode()})
+    return table, entry
+
+
+def edit(table, change):
+    document = json.loads(table.path.read_text())
+    change(document)
+    table.path.write_text(json.dumps(document))
+
+
+def integers(shape, dtype="float32", seed=0):
+    """Operands whose products are exact."""
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
+
+
+def random_config(kind, device, problem, seed):
+    """Any valid config, however slow; off a GPU, one that builds quickly. Some variants have none for a layout."""
+    chance = random.Random(seed)
+    for _ in range(5000):
+        values = {name: chance.choice(parameter.values) for name, parameter in kind.parameters.items()}
+        variant = kind(device, problem, values)
+        if variant.fault():
+            continue
+        if kind.name in ("tiled", "repacked"):
+            products = variant.thread_m * variant.thread_n * variant.tile_k // variant.slices
+            copies = (variant.tile_m + variant.tile_n) * variant.tile_k // variant.threads
+            if products > (2048 if device.kind == "gpu" else 128) or copies > (64 if device.kind == "gpu" else 12):
+                continue
+        if kind.name == "mma" and variant.stage_bytes > 2**13 * variant.warps:
+            continue
+        return variant.config
+    return None
+
+
+def runnable(kind, device):
+    """The dtypes and precisions that a variant has on a device."""
+    found = []
+    for dtype, precision in KINDS:
+        lacking = (dtype == "float64" and dtype not in device.features) or (
+            precision != "ieee" and "mma" not in kind.name
+        )
+        if not lacking and not kind(device, GEMM.problem(1, dtype, precision), {}).obstacle():
+            found.append((dtype, precision))
+    return found

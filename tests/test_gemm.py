@@ -1,0 +1,228 @@
+"""`autotune.gemm` against NumPy, for each kind of array on each device."""
+
+import concurrent.futures
+
+import numpy as np
+import pytest
+from conftest import DEVICES
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
+from numpy.testing import assert_array_equal
+from support import integers
+
+import autotune
+from autotune.backends.discovery import open_device
+
+
+class Library:
+    """Puts NumPy's arrays, strides and all, into one kind of array on one device."""
+
+    def __init__(self, name, device):
+        self.name, self.device = name, device
+
+    def put(self, array):
+        if self.name == "numpy":
+            return array.copy()
+        if self.name == "cupy":
+            return pytest.importorskip("cupy").asarray(array)
+        if self.name == "torch":
+            return pytest.importorskip("torch").from_numpy(array.copy()).to(self.device.id if self.on_cuda else "cpu")
+        import pyopencl.array
+
+        return pyopencl.array.to_device(open_device(self.device).stream().handle, array)
+
+    @property
+    def on_cuda(self):
+        return self.device.backend == "cuda"
+
+    def get(self, array):
+        return array if self.name == "numpy" else array.cpu().numpy() if self.name == "torch" else array.get()
+
+    def view(self, flat, like, base):
+        """The view of `flat` that `like` is of `base`."""
+        offset = like.ctypes.data - base.ctypes.data
+        if self.name == "numpy":
+            return np.ndarray(like.shape, like.dtype, flat, offset, like.strides)
+        if self.name == "torch":
+            return flat.as_strided(like.shape, [s // like.itemsize for s in like.strides], offset // like.itemsize)
+        if self.name == "cupy":
+            return _cupy_view(flat, like, offset)
+        return type(flat)(flat.queue, like.shape, like.dtype, data=flat.base_data, offset=offset, strides=like.strides)
+
+    def gemm(self, *operands, **options):
+        return autotune.gemm(*operands, device=self.device, **options)
+
+
+def _cupy_view(flat, like, offset):
+    import cupy
+
+    return cupy.lib.stride_tricks.as_strided(flat[offset // like.itemsize :], like.shape, like.strides)
+
+
+LIBRARIES = [
+    Library(name, device)
+    for device in DEVICES
+    for name in ("numpy", "torch", "cupy" if device.backend == "cuda" else "pyopencl")
+]
+
+
+@pytest.fixture(params=LIBRARIES, ids=lambda library: f"{library.device.backend}_{library.device.kind}-{library.name}")
+def library(request):
+    return request.param
+
+
+def strided(draw, shape, dtype, *, backwards, repeats):
+    """A flat base, and a view of it with any order of axes, steps, padding and offset."""
+    order = draw(st.permutations(range(len(shape))) | st.just(list(range(len(shape)))))
+    steps = [draw(st.sampled_from([1, 1, 1, 2] + [-1] * backwards)) for _ in shape]
+    sides = [shape[axis] * abs(steps[axis]) + draw(st.sampled_from([0, 0, 1, 8])) for axis in order]
+    offset = draw(st.sampled_from([0, 0, 1, 8]))
+    base = integers(offset + int(np.prod(sides)), dtype, draw(st.integers(0, 99)))
+    view = base[offset:].reshape(sides).transpose(np.argsort(order).tolist())
+    view = view[(..., *(slice(None, None, step) for step in steps))][(..., *map(slice, shape))]
+    if repeats and shape and draw(st.integers(0, 5)) == 0:
+        view = np.broadcast_to(view[:1], shape)
+    return base, view
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+def test_any_views_as_numpy(library, dtype):
+    thorough = dtype == "float32" or library.on_cuda
+
+    @settings(max_examples=40 if thorough else 4)
+    @given(st.data(), mutually_broadcastable_shapes(signature=np.matmul.signature, max_dims=2, max_side=17))
+    def check(data, shapes):
+        alpha, beta = data.draw(st.sampled_from([(1, 0), (-2, 0), (0.5, 2)]))
+        backwards = library.name != "torch"
+        pairs = [strided(data.draw, s, dtype, backwards=backwards, repeats=True) for s in shapes.input_shapes]
+        pairs.append(strided(data.draw, shapes.result_shape, dtype, backwards=backwards, repeats=False))
+        (_, a), (_, b), (base, c) = pairs
+        for _ in range(2):  # the second call may take the short way
+            flats = [library.put(flat) for flat, _ in pairs]
+            operands = [library.view(flat, view, host) for flat, (host, view) in zip(flats, pairs, strict=True)]
+            assert library.gemm(*operands, alpha=alpha, beta=beta) is operands[2]
+            kept = c.copy()
+            c[...] = alpha * (a @ b) + beta * c
+            assert_array_equal(library.get(flats[2]), base)  # so nothing outside the view was written
+            c[...] = kept
+
+    check()
+
+
+def test_result_is_of_the_operands_kind(library):
+    a, b = integers((2, 1, 5, 7)), integers((3, 7, 4), seed=1)
+    result = library.gemm(left := library.put(a), library.put(b))
+    assert type(result) is type(left)
+    assert_array_equal(library.get(result), a @ b, strict=True)
+
+
+def test_zero_factors_hide_nan(library):
+    a, nan = integers((8, 8)), np.full((8, 8), np.nan, "float32")
+    assert_array_equal(library.get(library.gemm(*map(library.put, (a, a, nan)))), a @ a)
+    assert_array_equal(library.get(library.gemm(*map(library.put, (nan, nan, a)), alpha=0, beta=2)), 2 * a)
+    assert_array_equal(library.get(library.gemm(*map(library.put, (nan, nan, nan)), alpha=0)), 0 * a)
+
+
+@pytest.mark.parametrize(("a", "b"), [((3, 0), (0, 4)), ((0, 5), (5, 4)), ((3, 5), (5, 0)), ((0, 3, 5), (5, 4))])
+def test_empty_dimensions(library, a, b):
+    a, b = integers(a), integers(b)
+    c = integers((a @ b).shape)
+    assert_array_equal(library.get(library.gemm(library.put(a), library.put(b))), a @ b, strict=True)
+    assert_array_equal(library.get(library.gemm(*map(library.put, (a, b, c)), beta=3)), 3 * c, strict=True)
+
+
+def test_output_may_overlap_an_input(library):
+    a, b = integers((200, 200)), integers((200, 200), seed=1)
+    library.gemm(*map(library.put, (a, b, a)))
+    left, right = library.put(a), library.put(b)
+    assert_array_equal(library.get(library.gemm(left, right, left, beta=1)), a @ b + a)
+    both = library.put(np.vstack([b, a]))
+    library.gemm(library.put(a), both[:200], both[100:300])
+    assert_array_equal(library.get(both)[100:300], a @ b)
+
+
+@pytest.mark.parametrize(
+    "shapes", [((70_000, 2, 3), (70_000, 3, 2)), ((17_000_000, 1), (1, 2)), ((1, 2), (2, 9_000_000))]
+)
+def test_batches_and_grids_beyond_65535(device, shapes):
+    a, b = (integers(shape, seed=seed) for seed, shape in enumerate(shapes))
+    assert_array_equal(autotune.gemm(a, b, device=device), a @ b)
+
+
+def test_views_that_span_more_than_2_to_the_31_elements(library):
+    span = 2**31 + 2**28
+    if library.name == "pyopencl" or (library.name == "torch" and not library.on_cuda):
+        pytest.skip("it would touch all the memory")
+    if library.name == "numpy":
+        whole = np.zeros(span, "float16")  # untouched pages cost nothing
+    else:
+        whole = library.put(np.zeros(1, "float16")).repeat(span)
+    a, c = (whole.reshape(18, -1)[:, start : start + 24] for start in (0, 64))
+    values, b = integers((18, 24), "float16"), integers((24, 24), "float16", seed=1)
+    a[...] = library.put(values)
+    assert_array_equal(library.get(library.gemm(a, library.put(b))), values @ b)
+    assert_array_equal(library.get(library.gemm(library.put(values), library.put(b), c)), values @ b)
+
+
+def test_threads_at_once(library):
+    def work(seed):
+        a, b = integers((16, 6000), seed=seed), integers((6000, 16), seed=seed + 9)
+        left, right = library.put(a), library.put(b)
+        return all(np.array_equal(library.get(library.gemm(left, right)), a @ b) for _ in range(10))
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+
+
+def test_other_byte_orders_and_unaligned_memory(device):
+    a = integers((6, 6))
+    packed = np.zeros((6, 6), [("flag", "u1"), ("value", "f4")])
+    packed["value"] = a
+    assert_array_equal(autotune.gemm(a.astype(">f4"), packed["value"], device=device), a @ a, strict=True)
+    for out in (packed["value"], a.astype(">f4")):
+        assert_array_equal(autotune.gemm(a, a, out, beta=1, device=device), a @ a + a)
+
+
+def test_bfloat16(device):
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    a = integers((9, 9))
+    assert_array_equal(autotune.gemm(a.astype(bfloat16), a.astype(bfloat16), device=device), (a @ a).astype(bfloat16))
+
+
+def test_torch_bfloat16_and_gradients(device):
+    torch = pytest.importorskip("torch")
+    a = Library("torch", device).put(integers((9, 9))).bfloat16()
+    assert torch.equal(autotune.gemm(a, a.T, device=device), a @ a.T)
+    with pytest.raises(ValueError, match="gradient"):
+        autotune.gemm(a.requires_grad_(), a.T, device=device)
+    with torch.no_grad():
+        assert torch.equal(autotune.gemm(a, a, device=device), a @ a)
+
+
+SQUARE = np.ones((3, 3), "float32")
+
+
+@pytest.mark.parametrize(
+    ("operands", "options", "kind", "words"),
+    [
+        ((SQUARE, SQUARE[:2]), {}, ValueError, r"\(3, 3\) and \(2, 3\)"),
+        ((np.ones((2, 3, 3)), np.ones((4, 3, 3))), {}, ValueError, "cannot be multiplied"),
+        ((np.ones(()), np.ones(())), {}, ValueError, "cannot be multiplied"),
+        ((SQUARE, SQUARE, SQUARE[:2]), {}, ValueError, "`out` has shape"),
+        ((SQUARE, SQUARE, np.broadcast_to(SQUARE[0], (3, 3))), {}, ValueError, "read-only"),
+        ((SQUARE, SQUARE.astype("float64")), {}, TypeError, "float32 and float64"),
+        ((SQUARE.astype("int32"),) * 2, {}, TypeError, "int32"),
+        ((SQUARE, [[1.0]]), {}, TypeError, "list"),
+        ((SQUARE, np.ma.masked_array(SQUARE)), {}, TypeError, "masked"),
+        ((SQUARE, SQUARE), {"alpha": 1j}, TypeError, "real"),
+        ((SQUARE, SQUARE), {"beta": 1}, ValueError, "beta"),
+        ((SQUARE, SQUARE), {"precision": "fast"}, ValueError, "unknown precision"),
+        ((SQUARE, SQUARE), {"device": "abacus"}, ValueError, "no device matches"),
+        ((np.ones((2**20, 1), "f"), np.ones((1, 2**20), "f")), {}, MemoryError, "4,398,046,511,104 bytes"),
+    ],
+)
+def test_bad_calls(operands, options, kind, words):
+    with pytest.raises(kind, match=words) as caught:
+        autotune.gemm(*operands, **options)
+    assert isinstance(caught.value, autotune.Error)

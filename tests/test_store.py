@@ -1,0 +1,189 @@
+"""The tuned/ format, dispatch and `load`."""
+
+import dataclasses
+import hashlib
+import shutil
+import subprocess
+import sys
+import warnings
+
+import pytest
+from broken import SIZE, Broken
+from numpy.testing import assert_array_equal
+from support import ROOT, SMALL_TILES, cli, cli_json, edit, integers, store
+
+import autotune
+from autotune.backends.targets import target
+from autotune.kernels.gemm.family import GEMM
+from autotune.store.dispatch import choose
+from autotune.store.entries import make_entry, state_of
+from autotune.store.table import Table, tables_in
+
+NAIVE = {"variant": "naive"}
+
+
+def test_exact_then_nearest_then_default(cpu, tuned):
+    with pytest.warns(autotune.UntunedWarning, match=f"autotune gemm --size 8x8x8 --device {cpu.id}") as caught:
+        assert [autotune.load("gemm", side, device=cpu).origin for side in (8, 9)] == ["default"] * 2
+    assert [warning.filename for warning in caught] == [__file__]
+
+    table, entry = store(tuned, cpu, GEMM.problem(32), SMALL_TILES)
+    with warnings.catch_warnings(action="error"):
+        exact, nearest = (autotune.load("gemm", (m, 32, 32), device=cpu) for m in (32, 33))
+    assert (exact.origin, nearest.origin) == ("exact", "nearest")
+    assert exact.config == nearest.config == entry.config
+    assert exact.source == table.path.with_name(entry.source.name).read_text()
+    assert hashlib.sha256(exact.source.encode()).hexdigest() == entry.source.sha256
+    assert "gemm: 4 blocks of 64 threads" in exact.source
+    assert autotune.load("gemm", 32, "float64", cpu).origin == "default"
+    with pytest.raises(autotune.Error, match="no exact entry"):
+        autotune.load("gemm", 33, device=cpu, require="exact")
+
+
+def test_a_loaded_kernel_takes_any_layout_of_its_shape_only(cpu, tuned):
+    store(tuned, cpu, GEMM.problem((8, 12, 16)), NAIVE)
+    kernel, a, b = autotune.load("gemm", (8, 12, 16), device=cpu), integers((8, 16)), integers((16, 12))
+    assert_array_equal(kernel(a, b), a @ b)
+    assert_array_equal(kernel(a.T.copy().T, b, integers((12, 8)).T), a @ b)
+    with pytest.raises(ValueError, match="loaded for 8x12x16"):
+        kernel(a[:4], b)
+    with pytest.raises(TypeError, match="loaded for float32"):
+        kernel(a.astype("float64"), b.astype("float64"))
+
+
+def test_dispatch_goes_by_predicted_time_not_by_distance(tuned):
+    device = dataclasses.replace(target("h100"), name="Described")
+    for size, tile_m in [(1024, 128), (1300, 144)]:
+        problem, config = GEMM.problem((size, 1024, 1024)), {"variant": "tiled", "tile_m": tile_m, "tile_n": 64}
+        store(tuned, device, problem, config, GEMM.variant(device, problem, config).estimate())
+    assert choose(GEMM, device, GEMM.problem((1020, 1024, 1024)), tuned).config["tile_m"] == 128
+    assert choose(GEMM, device, GEMM.problem((1028, 1024, 1024)), tuned).config["tile_m"] == 144
+
+
+def test_an_entry_whose_guard_refuses_the_call_is_passed_over(tuned):
+    device = dataclasses.replace(target("h100"), name="Described")
+    problem = GEMM.problem(512, "float16", batch=4)
+    store(tuned, device, problem, {"variant": "wgmma"})
+    assert choose(GEMM, device, problem, tuned).origin == "exact"
+    assert choose(GEMM, device, problem, tuned, problem.sizes | {"step_a": -(2**18)}).config["variant"] != "wgmma"
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: text[: len(text) // 2], "truncated"),
+        (lambda text: "", "truncated"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "format 2"),
+        (lambda text: text.replace('"seconds": 0.001', '"seconds": "fast"'), "entries[0].seconds"),
+        (lambda text: text.replace('"m": 8', '"m": -8'), "entries[0].problem"),
+        (lambda text: text.replace('"spread"', '"sprad"'), "sprad"),
+        (lambda text: text.replace('"name": "', '"name": "../'), "source.name"),
+        (lambda text: text.replace('"family": "gemm"', '"family": "evil.py"'), "misplaced"),
+    ],
+)
+def test_a_damaged_table_is_named_and_never_overwritten(cpu, tuned, damage, words):
+    table, _ = store(tuned, cpu, GEMM.problem(8), NAIVE)
+    table.path.write_text(text := damage(table.path.read_text()))
+    for attempt in (
+        lambda: autotune.load("gemm", 8, device=cpu),
+        lambda: autotune.tune("gemm", [8], device=cpu),
+        lambda: store(tuned, cpu, GEMM.problem(9), NAIVE),
+    ):
+        with pytest.raises(autotune.Error) as caught:
+            attempt()
+        assert str(table.path) in str(caught.value) and words in str(caught.value)
+        assert caught.value.status == 2
+    assert table.path.read_text() == text
+
+
+def test_stale_and_retired_entries(cpu, tuned):
+    for side in (8, 16, 24):
+        table, entry = store(tuned, cpu, GEMM.problem(side), NAIVE)
+    table.path.with_name(entry.source.name).write_text("#error never compiled")
+
+    def age(document):
+        document["entries"][0]["driver"] = "0.1"
+        document["entries"][1]["config"]["tile_q"] = 3
+
+    edit(table, age)
+    assert [entry["state"] for entry in cli_json("show")["tables"][0]["entries"]] == ["stale", "retired", "current"]
+    assert [autotune.load("gemm", side, device=cpu).origin for side in (8, 16, 24)] == ["exact", "nearest", "exact"]
+    assert_array_equal(autotune.load("gemm", 24, device=cpu)(a := integers((24, 24)), a), a @ a)
+    results = cli_json("verify", "--device", cpu.id)["results"]
+    assert {result["problem"]["m"]: result["result"] for result in results} == {
+        8: "renewed",
+        16: "retired",
+        24: "passed",
+    }
+    assert [state_of(GEMM, cpu, entry) for entry in table.read()] == ["current", "retired", "current"]
+
+
+def test_a_stale_entry_that_has_gone_wrong_is_skipped(cpu, tuned):
+    family, problem, old = Broken(), GEMM.problem(SIZE), dataclasses.replace(cpu, driver="0.1")
+    entry, _ = make_entry(family, old, problem, {"variant": "faulty", "defect": "short"}, 1e-3, 0, 0)
+    Table(tuned, cpu.key, family).change([entry], {})
+    with pytest.warns(autotune.UntunedWarning, match="stale entry"):
+        assert choose(family, cpu, problem, tuned).origin == "default"
+
+
+def test_an_entry_without_a_parameter_means_its_usual_value(cpu, tuned):
+    table, entry = store(tuned, cpu, GEMM.problem(32), SMALL_TILES)
+    edit(table, lambda document: document["entries"][0]["config"].pop("band"))
+    assert autotune.load("gemm", 32, device=cpu, require="exact").config == entry.config
+
+
+def test_merge_keeps_rivals_until_they_are_raced(cpu, tuned, tmp_path):
+    problem, other = GEMM.problem(256), tmp_path / "other"
+    table, _ = store(tuned, cpu, problem, NAIVE, seconds=1e-9)
+    _, rival = store(other, cpu, problem, GEMM.default(cpu, problem)[0])
+    store(other, target("v100"), problem, NAIVE)
+    for added in (1, 0):
+        assert [table["added"] for table in cli_json("merge", other)["tables"]] == [added] * 2
+    assert len(table.read()) == 2
+    cli("verify", "--device", cpu.id)
+    assert table.read() == [rival]
+    assert [path.name for path in table.path.parent.glob("*.cl")] == [rival.source.name]
+    assert "holds no" in cli("merge", tmp_path / "absent", status=2).stderr
+
+
+def test_the_file_does_not_depend_on_the_order_of_saving(cpu, tmp_path):
+    for folder, sides in {"up": (8, 16, 128), "down": (128, 16, 8)}.items():
+        for side in sides:
+            store(tmp_path / folder, cpu, GEMM.problem(side), NAIVE)
+    assert len({path.read_bytes() for path in tmp_path.glob("*/*/gemm/dispatch.json")}) == 1
+
+
+def test_a_devices_name_stays_text(cpu, tuned):
+    device = dataclasses.replace(cpu, name='../../<b>"x" */ \\\n#error')
+    table, entry = store(tuned, device, GEMM.problem(8), NAIVE)
+    assert table.path.resolve().parents[2] == tuned.resolve()
+    assert not {"#error", "*/", "\\"} & set(table.path.with_name(entry.source.name).read_text().split())
+
+
+def test_format_1_opens_whole(tuned):
+    """The fixture is as a release wrote it. It is never edited."""
+    shutil.copytree(ROOT / "tests" / "formats" / "1", tuned)
+    (table,) = tables_in(tuned, GEMM)
+    entries, before = table.read(), table.path.read_bytes()
+    assert {entry.config["variant"] for entry in entries} >= {"tiled", "mma", "wgmma"}
+    assert all(state_of(GEMM, target("h100"), entry) != "retired" for entry in entries)
+    table.change([], {})
+    assert table.path.read_bytes() == before
+
+
+def test_shipped_tables_match_the_templates():
+    table = Table(ROOT / "tuned", target("h100").key, GEMM)
+    assert table.read()
+    for entry in table.read():
+        device = dataclasses.replace(target("h100"), driver=entry.driver, compiler=entry.compiler)
+        assert state_of(GEMM, device, entry) == "current"
+        assert hashlib.sha256(table.path.with_name(entry.source.name).read_bytes()).hexdigest() == entry.source.sha256
+
+
+def test_calling_imports_no_tuner(cpu):
+    script = f"""
+import sys, numpy, autotune
+autotune.gemm(numpy.ones((2, 2), "f"), numpy.ones((2, 2), "f"), device={cpu.id!r})
+print(sorted({{"optuna", "scipy", "matplotlib", "typer", "rich", "autotune.search"}} & sys.modules.keys()))
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout == "[]\n"

@@ -1,0 +1,97 @@
+"""Any valid config of any variant is right on any shape: not only the winners."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import DEVICES
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from support import ROOT, random_config, runnable
+
+import autotune
+from autotune.backends.discovery import open_device
+from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
+
+CASES = [
+    pytest.param(device, kind, *numbers, id=f"{device.backend}_{device.kind}-{kind.name}-{'-'.join(numbers)}")
+    for device in DEVICES
+    for kind in GEMM.variants
+    for numbers in runnable(kind, device)
+    if device.kind == "cpu" or not kind.name.startswith("cpu")
+]
+SIDE = st.integers(1, 9) | st.integers(1, 300) | st.sampled_from([8, 64, 128, 136, 256])
+SHAPES = st.lists(st.tuples(SIDE, SIDE, SIDE | st.integers(1000, 2500), st.integers(1, 3)), min_size=4, max_size=4)
+
+
+@pytest.mark.parametrize(("device", "kind", "dtype", "precision"), CASES)
+def test_any_config_on_any_shape(device, kind, dtype, precision):
+    context, served = open_device(device), []
+
+    @settings(max_examples=10 if device.kind == "gpu" else 6 if dtype == "float32" else 3)
+    @given(st.integers(0, 2**32), st.sampled_from(LAYOUTS), st.sampled_from(["abc", "", "a", "bc", "abc"]), SHAPES)
+    def check(seed, layout, aligned, shapes):
+        problems = [GemmProblem(*shape, dtype, precision, layout, aligned) for shape in shapes]
+        config = random_config(kind, device, problems[0], f"{seed} {dtype} {precision}")
+        assume(config)
+        for problem in problems:
+            if plan := GEMM.plan(device, problem, config):
+                served.append(GEMM.rig(context, problem).verify(plan))
+
+    check()
+    assert len(served) >= 4
+
+
+@pytest.mark.parametrize("stream_k", [0, 1])
+def test_cut_tiles_give_the_same_bits_every_run(device, stream_k):
+    problem = GEMM.problem((40, 24, 3000))
+    config = {"variant": "tiled", "tile_m": 48, "tile_n": 16, "thread_m": 2, "thread_n": 2, "resident": 4}
+    plan = GEMM.plan(device, problem, config | {"split_k": 16, "stream_k": stream_k})
+    assert "sum_parts: 0 blocks" not in plan.listing(problem.sizes)
+    rig = GEMM.rig(open_device(device), problem)
+    launch, results = rig.launcher(plan), set()
+    for _ in range(5):
+        rig.examine(launch)
+        results.add(rig.fetch_bits(rig.matrices("c")).tobytes())
+    assert len(results) == 1
+
+
+SIMULATED = """
+import sys
+from broken import Broken, SIZE
+from support import *
+from autotune.backends.discovery import open_device, select
+from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
+device, name = select("oclgrind"), sys.argv[1]
+if name == "broken":
+    problem = GEMM.problem(SIZE)
+    rig = GEMM.rig(open_device(device), problem)
+    rig.launcher(Broken().plan(device, problem, {"variant": "faulty", "defect": "leftovers"}))(1, 0)
+    rig.context.synchronize(rig.stream)
+for kind in [kind for kind in GEMM.variants if kind.name == name]:
+    for seed, layout in enumerate(LAYOUTS):
+        problem = GemmProblem(19, 13, 37, 1 + seed % 2, layout=layout, aligned=["abc", ""][seed // 2])
+        if config := random_config(kind, device, problem, seed):
+            GEMM.rig(open_device(device), problem).verify(GEMM.plan(device, problem, config))
+print("done")
+"""
+SIMULATORS = [device for device in autotune.devices() if device.kind == "simulator"]
+
+
+def simulate(name):
+    environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    done = subprocess.run([sys.executable, "-c", SIMULATED, name], env=environment, capture_output=True, text=True)
+    assert done.stdout.strip().endswith("done"), done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize("name", [kind.name for d in SIMULATORS[:1] for kind in GEMM.variants if runnable(kind, d)])
+def test_oclgrind_finds_no_race_or_overrun(name):
+    assert simulate(name) == ""
+
+
+@pytest.mark.skipif(not SIMULATORS, reason="Oclgrind is not installed")
+def test_oclgrind_would_find_one():
+    assert "data race" in simulate("broken")
