@@ -154,10 +154,7 @@ def test_views_that_span_more_than_2_to_the_31_elements(library):
     span = 2**31 + 2**28
     if library.name == "pyopencl" or (library.name == "torch" and not library.on_cuda):
         pytest.skip("it would touch all the memory")
-    if library.name == "numpy":
-        whole = np.zeros(span, "float16")  # untouched pages cost nothing
-    else:
-        whole = library.put(np.zeros(1, "float16")).repeat(span)
+    whole = np.zeros(span, "float16") if library.name == "numpy" else library.put(np.zeros(1, "float16")).repeat(span)
     a, c = (whole.reshape(18, -1)[:, start : start + 24] for start in (0, 64))
     values, b = integers((18, 24), "float16"), integers((24, 24), "float16", seed=1)
     a[...] = library.put(values)

@@ -70,6 +70,7 @@ def overlapping_launch(function: int, call: Call, arguments: int) -> Callable[[i
 
     def launch(stream: int) -> None:
         stream_field.value = stream
-        _check(*launch_kernel(config, handle, arguments, 0))
+        if status := launch_kernel(config, handle, arguments, 0)[0]:
+            _check(status)
 
     return launch

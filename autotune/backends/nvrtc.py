@@ -26,7 +26,7 @@ def version() -> str:
 
 def compile_with_log(device: Device, source: str, *options: str) -> tuple[bytes, str]:
     architecture = f"-arch=sm_{device.capability}{'a' if 'wgmma' in device.features else ''}"
-    return (_through_bindings if nvrtc else _through_cupy)(source, [architecture, *options])
+    return (_through_bindings if nvrtc else _through_cupy)(source, [architecture, "--disable-warnings", *options])
 
 
 def compile_source(device: Device, source: str) -> bytes:

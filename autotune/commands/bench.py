@@ -35,6 +35,7 @@ def bench(
     )
     if home.kind == "cpu" and (handicaps := sorted(name for name in os.environ if name.startswith("OPENBLAS_"))):
         output.note(f"{' and '.join(handicaps)} may slow NumPy; unset for a fair ratio.")
+    study.compile_ahead(kind, home, problems, root)
     console = output.console(stderr=True)
     steps = track(problems, "timing", console=console, transient=True, disable=not console.is_terminal)
     results = [study.bench(kind, home, problem, root, naive=naive) for problem in steps]

@@ -1,6 +1,7 @@
 """`autotune gemm`."""
 
 import math
+import time
 
 from autotune.backends.discovery import select
 from autotune.commands import options as o
@@ -26,6 +27,7 @@ def gemm(
     as_json: o.JsonOption = False,
 ) -> None:
     """Tune matrix multiplication, and store the winners."""
+    started = time.monotonic()
     from autotune.commands.tuning import default_budget, run_tuning  # Optuna is slow to import
     from autotune.search.tuner import Settings
 
@@ -36,4 +38,4 @@ def gemm(
     if budget is None:
         budget = default_budget(home, len(problems)) if trials is None else math.inf
     chosen = Settings(budget, math.inf if trials is None else trials, sampler.lower(), seed, o.parse_pins(settings))
-    run_tuning(GEMM, home, problems, tuned_folder(tuned), chosen, as_json)
+    run_tuning(GEMM, home, problems, tuned_folder(tuned), chosen, started, as_json)

@@ -24,9 +24,14 @@ def default_budget(device: Device, sizes: int) -> float:
 
 
 def run_tuning(
-    family: Family[Any], device: Device, problems: Sequence[Any], root: Path, settings: Settings, as_json: bool
+    family: Family[Any],
+    device: Device,
+    problems: Sequence[Any],
+    root: Path,
+    settings: Settings,
+    started: float,
+    as_json: bool,
 ) -> None:
-    started = time.monotonic() - time.process_time()  # the imports count too
     job = Tuner(family, device, problems, root, settings)
     limits = [f"a budget of {settings.budget:g} s"] * (settings.budget < math.inf)
     limits += [f"up to {settings.trials} trials a size"] * (settings.trials < math.inf)

@@ -1,6 +1,6 @@
 """`autotune verify`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,7 +23,7 @@ def verify(
 ) -> None:
     """Check a device's stored winners, renew the stale ones, and race rivals that a merge left."""
     home, root = select(device), tuned_folder(tuned)
-    results = []
+    results: list[dict[str, Any]] = []
     for kind in [family_named(family)] if family else FAMILIES.values():
         table = Table(root, home.key, kind)
         before = table.read()

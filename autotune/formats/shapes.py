@@ -69,7 +69,7 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The lines up to the first row, the separator, and the columns' names. Spaces separate only if nothing else does."""
+    """The lines up to the first row, the separator, and the columns' names. Spaces are the last resort."""
     top = [
         (number, separator, _cleaned(next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
         for separator in _SEPARATORS

@@ -1,6 +1,7 @@
 """`autotune.gemm` and the loaded GEMM kernel: NumPy's rules for shapes, and a short way for repeated calls."""
 
 import functools
+import os
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -179,7 +180,7 @@ def gemm(
 
     The result is of the operands' kind. Device arrays are used in place on the current stream, without waiting.
     """
-    return _caller(precision, device, tuned).call(a, b, out, *_scalars(alpha, beta, out))
+    return _caller(precision, device, tuned and os.fspath(tuned)).call(a, b, out, *_scalars(alpha, beta, out))
 
 
 class GemmKernel(Kernel):

@@ -105,7 +105,7 @@ def site_type(array_type: type) -> type[Site]:
 
 
 def open_site(arrays: Sequence[Array], device: DeviceLike) -> Site:
-    kinds = {site_type(type(array)) for array in arrays}
+    kinds = {site_type(array.__class__) for array in arrays}
     if len(kinds) > 1:
         raise OperandTypeError(f"operands must be of one kind; got {' and '.join(sorted(k.library for k in kinds))}")
     return kinds.pop().open(arrays, device)

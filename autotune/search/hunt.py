@@ -13,6 +13,7 @@ from autotune.search.log import Record, TrialLog
 from autotune.search.proposals import Proposal, Proposals
 from autotune.search.space import Space
 
+_FAVOURITES = 3
 _BARREN = 12  # configs that may fail before any works
 
 
@@ -44,6 +45,7 @@ class Hunt:
         return list(itertools.islice(filter(self._space.admits, configs), count))
 
     def run(self, deadline: Callable[[], float], most: float, report: Callable[[], None]) -> None:
+        """The first few proposals are the likeliest winners, and are tried however long they take to build."""
         while self.trials < most and time.monotonic() < (end := deadline()):
             report()
             if self._judge.device.kind == "gpu" or not self._waiting:
@@ -58,7 +60,10 @@ class Hunt:
             else:
                 break
             if not self._times and len(self.failures) >= _BARREN:
-                break
+                return
+        for proposal, builds in self._waiting:
+            if proposal.rank < _FAVOURITES:
+                self._try(proposal, builds)
 
     def _compile_ahead(self, deadline: float, most: float) -> None:
         """Fill the compilers. Proposals that need none are tried first, so that the sampler learns from them."""

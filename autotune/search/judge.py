@@ -1,7 +1,7 @@
 """The worker and the compilers for one device, and the final that decides what is stored."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -35,31 +35,41 @@ class Judge:
     def __init__(self, family: Family[Any], device: Device) -> None:
         self.family, self.device = family, device
         self.builder, self._worker = Builder(device), Worker()
+        self._background = ThreadPoolExecutor(1)
         self._sound: set[object] = set()  # what has passed on awkward problems
 
     def __enter__(self) -> Self:
-        self._worker.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.builder.close()
         self._worker.close()
+        self._background.shutdown(wait=False)
 
     def build(self, config: Config, *problems: Any) -> list[Future[None]]:
         plans = {self.family.plan(self.device, problem, config) for problem in problems}
         return self.builder.submit(source for plan in plans if plan for source in plan.sources)
 
+    def prepare(self, problem: Any) -> Future[None]:
+        """Have the worker start, if it must, and set the problem up, while the caller goes on."""
+        subject, limit = (
+            trials.Subject(self.family, self.device, problem),
+            _SETUP_SECONDS + 10 * self._poor_run(problem),
+        )
+        return self._background.submit(self._worker.call, limit, trials.prepare, subject)
+
     def run(self, function: Callable[..., T], problem: Any, *arguments: Any, runs: int = 8) -> T:
         """Call in the worker, with time for that many runs of a very poor kernel."""
         if self.device.kind != "gpu":  # compilers would take the cores that are being timed
             wait(self.builder.running)
+        if error := self.prepare(problem).exception():
+            raise Error(f"{problem} could not be set up on {self.device.name}: {error}")
         subject = trials.Subject(self.family, self.device, problem)
-        poor = 200 * max(problem.flops / self.device.peak("float32"), sum(problem.array_bytes) / self.device.bandwidth)
-        try:
-            self._worker.call(_SETUP_SECONDS + 10 * poor, trials.prepare, subject)
-        except FAILURES as error:
-            raise Error(f"{problem} could not be set up on {self.device.name}: {error}") from None
-        return self._worker.call(RUN_SECONDS + runs * poor, function, subject, *arguments)
+        return self._worker.call(RUN_SECONDS + runs * self._poor_run(problem), function, subject, *arguments)
+
+    def _poor_run(self, problem: Any) -> float:
+        device = self.device
+        return float(200 * max(problem.flops / device.peak("float32"), sum(problem.array_bytes) / device.bandwidth))
 
     def settle(self, table: Table, problem: Any, challengers: Sequence[Config], baseline: Config | None) -> Verdict:
         """Race the challengers against the stored winners, and store the fastest that is right everywhere."""

@@ -21,6 +21,7 @@ _PATIENCE = 2000  # invalid or repeated proposals in a row, after which Optuna's
 class Proposal(NamedTuple):
     config: Config
     trial: optuna.Trial
+    rank: int  # how many configs came before
 
 
 class Proposals:
@@ -65,7 +66,7 @@ class Proposals:
                 config[name] = trial.suggest_categorical(f"{variant}.{name}", values)  # type: ignore[assignment]
             if self._is_new(config):
                 self._tried.add(frozenset(config.items()))
-                return Proposal(config, trial)
+                return Proposal(config, trial, len(self._tried) - 1)
             self._study.tell(trial, state=TrialState.PRUNED)
         return None
 

@@ -15,6 +15,7 @@ from autotune.search.surrogate import Surrogate
 
 _HOPELESS = 4  # configs predicted to be this many times slower than the best are left out of a large space
 _SMALL = 200  # configs
+_FAVOURITES, _LEADING = 8, 3  # configs, and parameters
 _PROMISING = 1.15  # a config within this factor of the best gets its other launches tried
 
 
@@ -39,6 +40,7 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
         self._configs: list[tuple[Any, ...]] = []  # the variant, then its parameters' values
         self._build_numbers: dict[Hashable, int] = {}
         self._builds = np.empty(0, int)  # for each row
+        self._guesses = np.empty(0)
         self._reserved: set[int] = set()  # numbers of trials
         self._observed: set[int] = set()
         self._best = np.inf
@@ -49,13 +51,23 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
         self._features = _Features(space, blocks)
         large = sum(map(count, blocks)) > _SMALL
         self._add(blocks, _HOPELESS * min(estimates(block).min() for block in blocks) if large else np.inf)
+        self._favourites = self._most_promising()
+
+    def _most_promising(self) -> list[int]:
+        """The model's best configs that differ in their leading parameters; none, if there is no model."""
+        best: dict[tuple[Any, ...], int] = {}
+        for row in np.argsort(self._guesses).tolist() if np.ptp(self._guesses) else []:
+            best.setdefault(self._configs[row][: 1 + _LEADING], row)
+        return list(best.values())[:_FAVOURITES]
 
     def prepare(self, study: optuna.Study, built: Collection[Hashable] | None = None) -> bool:
         """Pick the next config, perhaps only among those whose `Variant.build` is at hand; false if none is left."""
         self._catch_up(study)
         among = None if built is None else np.isin(self._builds, [self._build_numbers.get(key, -1) for key in built])
         row = None
-        if among is None and self._space.sampled and next(self._turns) % 3:
+        while among is None and row is None and self._favourites:
+            row = self._surrogate.propose(np.arange(len(self._configs)) == self._favourites.pop(0))
+        if row is None and among is None and self._space.sampled and next(self._turns) % 3:
             row = self._surrogate.propose(np.isin(np.arange(len(self._configs)), self._near))
         if row is None and (row := self._surrogate.propose(among)) is None:
             return False
@@ -119,6 +131,7 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
             self._rows.update(zip(fresh, itertools.count(len(self._configs))))
             self._configs += fresh
             kept = list(fresh.values())
+            self._guesses = np.append(self._guesses, guesses[kept])
             self._surrogate.extend(self._features(block)[kept], guesses[kept])
         return [self._rows[key] for key in keys]
 

@@ -104,6 +104,7 @@ class Tuner:
 
     def _tune(self, judge: Judge, problem: Any, seconds: float, report: Callable[[Progress], None]) -> Outcome:
         started, settings = time.monotonic(), self.settings
+        judge.prepare(problem)
         space = Space(self.family, self.device, problem, settings.pins, settings.seed)
         baseline, _ = self.family.default(self.device, problem)
         seeds = self._seeds(problem)
@@ -142,8 +143,11 @@ class Tuner:
         family, device = self.family, self.device
         ours = [entry for table in searched_tables(family, device, self.table.root) for entry in table.read()]
         near, far = (by_prediction(family, device, problem, entries) for entries in (ours, self._foreign_entries()))
-        defaults = family.defaults(device, problem)
-        configs = [*(e.config for e in near[:8]), *defaults[:2], *(e.config for e in far[:2]), *defaults[2:6]]
+        by_build: dict[Hashable, Config] = {}
+        for config in family.defaults(device, problem):
+            by_build.setdefault(family.variant(device, problem, config).build, config)
+        defaults = list(by_build.values())
+        configs = [e.config for e in near[:2]] + defaults[:3] + [e.config for e in near[2:8] + far[:2]] + defaults[3:5]
         return [family.variant(device, problem, config).config for config in configs]
 
     def _foreign_entries(self) -> list[Entry[Any]]:

@@ -28,7 +28,7 @@ class Worker:
         self._ready = self._closed = False
         self._starting = threading.Lock()
 
-    def start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> subprocess.Popen[bytes]:
         with self._starting:
             if self._closed:
                 raise TrialError("the search has ended")
@@ -46,7 +46,7 @@ class Worker:
 
     def call(self, limit: float, function: Callable[..., T], *arguments: Any) -> T:
         """Raises the function's own `Error`, or TrialError for any other fault and after `limit` seconds."""
-        process = self.start()
+        process = self._start()
         if not self._ready:
             self._exchange(process, _START_SECONDS, (int, ()))
             self._ready = True

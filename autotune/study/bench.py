@@ -1,9 +1,11 @@
 """Timing what dispatch chooses beside its peers: same operands, same timer, taking turns."""
 
+import contextlib
 import functools
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from autotune.backends.interface import require_memory
 from autotune.kernels.family import Family
 from autotune.kernels.rig import Rig
 from autotune.kernels.space import Config
+from autotune.search.builder import Builder
 from autotune.search.timing import Stopwatch, interleave, stopwatch
 from autotune.store.dispatch import choose
 from autotune.study.peers import Peer, gemm_peers
@@ -43,8 +46,16 @@ class Result:
     peers: dict[str, PeerResult]
 
 
+def compile_ahead(family: Family[Any], device: Device, problems: Sequence[Any], root: Path) -> None:
+    """Build, side by side, all that will be timed."""
+    for problem in problems:
+        require_memory(device, problem.array_bytes)
+    plans = {choose(family, device, problem, root).plan for problem in problems}
+    with contextlib.closing(Builder(device)) as builder:
+        wait(builder.submit(source for plan in plans for source in plan.sources))
+
+
 def bench(family: Family[Any], device: Device, problem: Any, root: Path, *, naive: bool = True) -> Result:
-    require_memory(device, problem.array_bytes)
     choice = choose(family, device, problem, root)
     rig = family.rig(open_device(device), problem)
     ours = rig.launcher(choice.plan)

@@ -7,7 +7,7 @@ from autotune.kernels.expr import Number, maximum, where
 from autotune.kernels.gemm.problem import ALIGNMENT, Shape
 from autotune.kernels.gemm.schedule import MEMORY_LATENCY, register_limit
 from autotune.kernels.gemm.staging import TileCopy
-from autotune.kernels.gemm.tensor import STAGED_PITCH, TensorVariant
+from autotune.kernels.gemm.tensor import TensorVariant
 from autotune.kernels.gemm.variant import OUTPUT, Arguments
 from autotune.kernels.plan import Integer, Launch, Plan, Pointer
 from autotune.kernels.space import Parameter, Rules, Value
@@ -96,11 +96,17 @@ class Mma(TensorVariant):
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         names = ("tile_m", "tile_n", "warp_m", "warp_n", "resident")
         if self.feed.itemsize == 8:
-            shapes = [(128, 128, 64, 32, 1), (128, 64, 32, 32, 1), (64, 64, 32, 32, 2)]
+            shapes = [
+                (128, 128, 64, 32, 1),
+                (128, 96, 64, 24, 1),
+                (128, 64, 64, 32, 2),
+                (128, 64, 32, 32, 1),
+                (64, 64, 32, 32, 2),
+            ]
         else:
             shapes = [(128, 128, 64, 32, 1), (128, 64, 32, 32, 2), (64, 64, 32, 32, 2)]
         shapes += [(32, 32, 16, 16, 2), (16, 64, 16, 16, 2), (64, 16, 16, 16, 2)]
-        common = {"tile_k": 128 // self.feed.itemsize, "short_mma": int(self.feed.itemsize == 8)}
+        common = {"tile_k": 128 // self.feed.itemsize, "short_mma": int(self.feed.itemsize == 8), "stages": 4}
         return self.launched([dict(zip(names, shape, strict=True)) | common for shape in shapes])
 
     def traits(self) -> Sequence[Number]:
@@ -109,13 +115,14 @@ class Mma(TensorVariant):
     def seconds(self, shape: Shape) -> Number:
         device, feed, warps = self.device, self.feed, self.warps
         clock = 1e-6 / device.clock_mhz
-        held_back = 1.5 if feed.itemsize < 8 and "wgmma" in device.features else 1.05
+        held_back = 1.5 if feed.itemsize < 8 and "wgmma" in device.features else 1.0
         multiplying = self.unit_seconds(self.tile_m * self.tile_n * self.tile[2]) * held_back
         together = warps * self.resident
-        multiplying = multiplying * ((together + 3) // 4 * 4 / together) * (1 + 0.3 / together)
+        multiplying = multiplying * ((together + 3) // 4 * 4 / together) * (1 + 0.1 / together)
         reading = warps * (self.warp_m + self.warp_n) * self.tile_k * feed.itemsize / 128 * clock
         copying = self.stage_bytes / (48 if feed.aligned("a") and feed.aligned("b") else 32) * clock
-        step = maximum(multiplying, reading + copying / 2, copying) + 0.1 * (reading + copying) + 30 * clock
+        step = maximum(multiplying, reading + copying / 2, copying) + 0.1 * (reading + copying) + 40 * clock
+        step = step * (1 + 0.06 * (self.stages == 2) + 0.2 * (self.registers(self.mma_k) + 30 > self.register_limit))
         lone_step = maximum(step * maximum(1, 4 / warps), MEMORY_LATENCY / (self.stages - 1))
         storing = self.tile_m * self.tile_n * self.problem.real_size * device.units / device.bandwidth
         return feed.seconds(shape) + self.schedule_seconds(shape, step, lone_step, 2 * MEMORY_LATENCY + storing / 2)
@@ -143,7 +150,7 @@ class Mma(TensorVariant):
         launch = Launch(
             name="gemm",
             template="gemm/mma.j2",
-            values={"v": self, "a": self.copy("a"), "b": self.copy("b"), "staged_pitch": STAGED_PITCH},
+            values={"v": self, "a": self.copy("a"), "b": self.copy("b")},
             arguments=inputs | OUTPUT | self.schedule_arguments | depth | feed.scale_arguments,
             blocks=self.any_deal.jobs,
             threads=32 * self.warps,

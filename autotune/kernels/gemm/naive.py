@@ -10,11 +10,12 @@ class Naive(GemmVariant):
     name = "naive"
 
     def suits(self) -> bool:
-        return False
+        """For many tiny matrices, which would leave most of a block idle."""
+        return self.device.kind == "gpu" and max(self.problem.shape[:3]) <= 16
 
     def seconds(self, shape: Shape) -> Number:
         m, n, k, batch = shape
-        return 1e-5 + k * 2e-8 + 2.0 * batch * m * n * k / (self.device.peak(self.problem.dtype) / 50)
+        return 3e-6 + k * 5e-8 + 2.0 * batch * m * n * (k + 8) / (self.device.peak(self.problem.dtype) / 20)
 
     def plan(self) -> Plan:
         m, n, _, batch = ANY_SHAPE

@@ -18,10 +18,11 @@ from autotune.kernels.gemm.variant import OUTPUT, SIDES, Arguments, GemmVariant
 from autotune.kernels.plan import Integer, Launch, Pointer
 from autotune.kernels.space import Parameter, Rules, Value
 
-LAUNCH_SECONDS = 2e-6
+LAUNCH_SECONDS = 1.2e-6
 MEMORY_LATENCY = 6e-7
 CACHE_BYTES = 2**25  # working sets below this are taken to stay in the last-level cache
 _SUM_THREADS = 256
+_DEALS = ((1, 0), (1024, 0), (1024, 1))
 
 
 def register_limit(device: Device, threads: Number) -> Number:
@@ -87,9 +88,8 @@ class Scheduled(GemmVariant):
         return self.deal(self.problem.shape)
 
     def launched(self, builds: Sequence[Mapping[str, Value]]) -> list[dict[str, Value]]:
-        """Defaults: each build with whole tiles, and with its last wave cut."""
-        early = int("overlap" in self.device.features)
-        return [{**build, "split_k": split, "early_start": early} for build in builds for split in (1, 1024)]
+        """Defaults: each build with whole tiles, and with its last wave cut either way."""
+        return [{**build, "split_k": split, "stream_k": stream} for build in builds for split, stream in _DEALS]
 
     def unit_holds(self, shared_bytes: Number, blocks: Number) -> Number:
         """The driver keeps a kilobyte for itself beside each block's shared memory."""
@@ -122,9 +122,9 @@ class Scheduled(GemmVariant):
         compute = maximum(longest_queue(self.workers) * step, longest_queue(self.slots) * lone_step)
         touched = 1.0 * batch * (m * k + k * n + m * n) * self.problem.itemsize
         fetched = 1.0 * batch * k * (m * deal.tiles_n + n * deal.tiles_m) * self.problem.itemsize
-        memory = maximum(where(touched > CACHE_BYTES, touched, 0), fetched / 3) / (0.9 * device.bandwidth)
+        memory = maximum(where(touched > CACHE_BYTES, touched, 0), fetched / 4.5) / (0.9 * device.bandwidth)
         parts = 1.0 * (deal.shares + deal.cut * self.stream_k) * tile_m * tile_n * self.problem.real_size
-        summing = where(deal.cut > 0, 0.7 * LAUNCH_SECONDS + parts / device.bandwidth, 0)
+        summing = where(deal.cut > 0, 1.3 * LAUNCH_SECONDS + parts / device.bandwidth, 0)
         return LAUNCH_SECONDS + maximum(compute, memory) + 0.1 * minimum(compute, memory) + pieces * overhead + summing
 
     @property

@@ -7,10 +7,10 @@ from autotune.kernels.gemm.feed import Feed
 from autotune.kernels.gemm.schedule import Scheduled
 from autotune.kernels.plan import Launch, Plan
 
-STAGED_PITCH = 40  # reals in a row of 32 on its way to C, padded against bank conflicts
-
 
 class TensorVariant(Scheduled):
+    staged_pitch = 40  # reals in a row of 32 on its way to C, padded against bank conflicts
+
     @cached_property
     def feed(self) -> Feed:
         return Feed(self.device, self.problem)
@@ -23,7 +23,7 @@ class TensorVariant(Scheduled):
     @property
     def turning_bytes(self) -> int:
         """Of shared memory, for each warp's sums on their way to a C that takes no vectors."""
-        return 8 * STAGED_PITCH * self.problem.real_size
+        return 8 * self.staged_pitch * self.problem.real_size
 
     def unit_seconds(self, products: Number) -> Number:
         """For one unit's tensor cores, at their peak, to do that many of the problem's multiply-adds."""

@@ -29,7 +29,7 @@ class Tiled(Scheduled):
     async_copy = Parameter("copy to shared memory without passing through registers", (0, 1), detail=True)
     stages = Parameter("steps held in shared memory", (2, 1, 3, 4), detail=True)
     vector = Parameter("most elements in one load from global memory", (4, 2, 1), detail=True)
-    pad = Parameter("16-byte units added to each row in shared memory", (1, 0), detail=True)
+    pad = Parameter("16-byte units added to rows in shared memory, for operands that run along K", (1, 0), detail=True)
     thin_edges = Parameter("a shorter loop for edge tiles that are mostly outside C", (0, 1), detail=True)
 
     @property
@@ -75,8 +75,9 @@ class Tiled(Scheduled):
 
     @cached_property
     def stage_size(self) -> Number:
-        rows = [where(self.k_inner(name), side, self.tile_k) for name, side in zip("ab", self.tile, strict=False)]
-        return (self.tile_m + self.tile_n) * self.tile_k + sum(rows) * self.pad * self.widest
+        sides = [side for name, side in zip("ab", self.tile, strict=False) if self.problem.along_k(name)]
+        padded_rows = sum(where(self.transpose, self.tile_k, side) for side in sides)
+        return (self.tile_m + self.tile_n) * self.tile_k + padded_rows * self.pad * self.widest
 
     def staged_size(self, rows_a_thread: Number) -> Number:
         """Sums leave through shared memory, some rows of each thread at a time."""
@@ -117,6 +118,8 @@ class Tiled(Scheduled):
         yield "most registers in use", (self.least_registers * 5 > self.register_limit) | (self.resident == 8)
         yield from self.split_habits()
         yield "transpose only where it applies", (self.transpose == 1) | self.any_along_k
+        if device.capability:  # on NVIDIA's, these never lose
+            yield "wide loads and padded rows", (self.vector == 4) & (self.pad == 1)
         yield "its resident blocks' shared memory", self.unit_holds(self.shared_bytes, self.resident)
         edge = ((problem.m - 1) % self.tile_m < self.tile_m // 2) | ((problem.n - 1) % self.tile_n < self.tile_n // 2)
         yield "thin edges only where there are some", (self.thin_edges == 0) | edge
@@ -133,7 +136,12 @@ class Tiled(Scheduled):
         ]
         copying = {}
         if self.can_copy:
-            shapes += [(256, 128, 16, 16, 8, 1, 1), (128, 128, 16, 16, 8, 1, 2), (128, 128, 16, 8, 8, 1, 2)]
+            shapes += [
+                (128, 256, 16, 8, 16, 1, 1),
+                (192, 128, 16, 12, 8, 1, 1),
+                (128, 128, 16, 8, 8, 1, 2),
+                (128, 64, 32, 16, 8, 4, 1),
+            ]
             copying = {"async_copy": 1, "stages": 3}
         builds = [self.completed(self.device, self.problem, dict(zip(names, s, strict=True)) | copying) for s in shapes]
         return self.launched([build.values for build in builds if build.least_registers <= build.register_limit])
@@ -152,16 +160,24 @@ class Tiled(Scheduled):
             turned = problem.along_k(name) & (self.transpose == 1)
             stores = where(self.async_copy, 0, where(turned, self.load_width(name), 1))
             conflicts = where(problem.along_k(name) & (self.pad == 0), 4, 1)
-            copies += side * self.tile_k / self.threads / self.load_width(name) * (3 + stores) * conflicts
-        issued = products * device.peak("float32") / device.peak(problem.dtype) + 1.5 * reads + copies + 30
+            copies += side * self.tile_k / self.threads / self.load_width(name) * (4 + 2 * stores) * conflicts
+        issued = products * device.peak("float32") / device.peak(problem.dtype) + 2.0 * reads + copies + 30
         bank_bound = 1.5 * maximum(depth * (self.thread_m + self.thread_n) * problem.real_size / 4, 2 * reads)
         warps = self.threads / device.lanes
-        waste = 1.06 + 0.15 / (warps * self.resident / 4) + 0.02 * (warps % 4 > 0) + 0.1 * (self.stages == 1)
-        waste += 0.06 * self.k_inner("a") + 0.06 * self.k_inner("b")  # the compiler finds no good order of registers
+        waste = 1.03 + 0.1 / (warps * self.resident / 4) + 0.02 * (warps % 4 > 0) + 0.1 * (self.stages == 1)
+        waste += 0.05 * self.k_inner("a") + 0.05 * self.k_inner("b")  # the compiler finds no good order of registers
+        waste += 0.04 * (self.async_copy == 0) * self.can_copy
         waste += 0.3 * (self.least_registers + fragments > self.register_limit)
         step = maximum(issued, bank_bound) * waste * self.threads / (device.fma_per_clock * device.clock_mhz * 1e6)
         lone_step = maximum(step * maximum(1, 4 / warps), MEMORY_LATENCY / maximum(1, self.stages - 1))
-        storing = self.tile_m * self.tile_n * self.slices * problem.real_size * device.units / device.bandwidth
+        storing = (
+            self.tile_m
+            * self.tile_n
+            * (0.85 + 0.15 * self.slices)
+            * problem.real_size
+            * device.units
+            / device.bandwidth
+        )
         return self.schedule_seconds(shape, step, lone_step, 2 * MEMORY_LATENCY + storing / 2)
 
     def copy(self, operand: str) -> TileCopy:
@@ -174,7 +190,7 @@ class Tiled(Scheduled):
             transposed=along_k and bool(self.transpose),
             width=self.load_width(operand),
             itemsize=self.problem.itemsize,
-            pad=self.pad * self.widest,
+            pad=self.pad * self.widest * along_k,
             threads=self.threads,
         )
 

@@ -4,22 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from autotune.kernels.expr import Expr, Number, maximum, minimum, where
+from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum, round_up, where
+from autotune.kernels.gemm.feed import Fed
 from autotune.kernels.gemm.problem import ANY_SHAPE, Shape
 from autotune.kernels.gemm.schedule import MEMORY_LATENCY, register_limit
-from autotune.kernels.gemm.tensor import STAGED_PITCH, TensorVariant
+from autotune.kernels.gemm.tensor import TensorVariant
 from autotune.kernels.gemm.variant import OUTPUT, Arguments
 from autotune.kernels.plan import Integer, Launch, Plan, TensorMap
 from autotune.kernels.space import Parameter, Rules, Value
 
 _GROUP = 128  # threads in a warpgroup
+_SWIZZLE = 64  # elements in the widest box
+_CLUSTER_START_SECONDS = 1e-6
 _PRODUCER_REGISTERS = 40
 _OUTBOX_BYTES = 4096  # for each warp: two boxes of 16 rows on their way to C
-
-
-def box_width(length: Number) -> Number:
-    """The most 16-bit elements that a swizzle pattern spans and that divide `length`."""
-    return minimum(64, length & -length)
 
 
 @dataclass(frozen=True)
@@ -30,11 +28,12 @@ class Boxes:
     along_k: bool
     lines: int
     length: int
+    width: int  # of a box; the last may reach past the tile
     sharers: int  # blocks that each fetch some of the lines, for all of them
 
     @property
-    def width(self) -> int:
-        return int(box_width(self.length))
+    def count(self) -> int:
+        return int(ceil_div(self.length, self.width))
 
     @property
     def box_bytes(self) -> int:
@@ -42,12 +41,10 @@ class Boxes:
 
     @property
     def descriptor(self) -> int:
-        """wgmma's description of the layout, less the address: from box to box, from 8 lines to the next 8, the swizzle."""
-        return (
-            (1 if self.along_k else self.box_bytes >> 4) << 16
-            | self.width << 32
-            | {64: 1, 32: 2, 16: 3}[self.width] << 62
-        )
+        """wgmma's description of the layout, less the address. Distances count 16 bytes."""
+        to_next_box, to_next_eight_lines = 1 if self.along_k else self.box_bytes // 16, self.width
+        swizzle = {64: 1, 32: 2, 16: 3}[self.width]
+        return to_next_box << 16 | to_next_eight_lines << 32 | swizzle << 62
 
     def offset(self, along: int, deep: int) -> int:
         """Bytes to row of A or column of B `along`, at K = `deep`."""
@@ -60,10 +57,13 @@ class Wgmma(TensorVariant):
 
     tile_m = Parameter("rows of C in a block", (128, 64, 192, 256))
     groups = Parameter("warpgroups that multiply, beside the one that fetches", (2, 1, 3))
-    tile_n = Parameter("columns of C in a block", (256, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224))
+    tile_n = Parameter(
+        "columns of C in a block", (256, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240)
+    )
     tile_k = Parameter("K in one step, high and low parts both counted", (64, 128))
     resident = Parameter("blocks that a unit holds at once", (1, 2))
     cluster = Parameter("blocks, one above the other, that fetch B together", (1, 2))
+    box = Parameter("columns in one copy of a row-major B; wide ones are faster, but may overshoot", (64, 32, 16))
     stages = Parameter("steps held in shared memory", (4, 2, 3, 5, 6, 8))
 
     def obstacle(self) -> str | None:
@@ -94,9 +94,18 @@ class Wgmma(TensorVariant):
     def outbox_bytes(self) -> int:
         return _OUTBOX_BYTES if self.boxed_output else self.turning_bytes
 
+    @property
+    def fetched_n(self) -> Number:
+        return self.tile_n if self.problem.along_k("b") else round_up(self.tile_n, self.box)
+
+    @property
+    def out_width(self) -> int:
+        """The widest box that divides the tile's rows of C."""
+        return int(min(_SWIZZLE, self.tile_n & -self.tile_n))
+
     @cached_property
     def stage_bytes(self) -> Number:
-        return 2 * (self.tile_m + self.tile_n) * self.tile_k
+        return 2 * (self.tile_m + self.fetched_n) * self.tile_k
 
     def shared_with(self, stages: Number) -> Number:
         return stages * (self.stage_bytes + 16) + 4 * self.groups * self.outbox_bytes
@@ -117,6 +126,7 @@ class Wgmma(TensorVariant):
     def rules(self) -> Rules:
         yield "64 or 128 rows in a warpgroup", (self.tile_m == 64 * self.groups) | (self.tile_m == 128 * self.groups)
         yield "its sums to fit the registers", self.least_registers <= self.most_registers
+        yield "one instruction's sums to fit an even share of them", self.tile_n // 2 + 32 <= self.even_registers
         yield (
             f"at most {self.device.shared_bytes} bytes of shared memory",
             self.shared_with(self.stages) <= self.device.shared_bytes,
@@ -125,6 +135,8 @@ class Wgmma(TensorVariant):
     def habits(self) -> Rules:
         yield from self.tile_habits(self.tile_m, self.tile_n)
         yield "a cluster only of whole tiles", (self.cluster == 1) | (self.problem.m > self.tile_m)
+        widest = (self.box == _SWIZZLE) | ((self.tile_n % (2 * self.box) > 0) & (not self.problem.along_k("b")))
+        yield "the widest box that fits, or overshoots by little", widest & (self.fetched_n <= 1.25 * self.tile_n + 8)
         yield "its resident blocks' shared memory", self.unit_holds(self.shared_with(self.stages), self.resident)
         full = self.unit_holds(self.shared_with(self.stages + 1), self.resident) == 0
         yield "four stages, if they fit", (self.stages >= 4) | full | (self.stages * self.tile[2] >= self.problem.k)
@@ -136,72 +148,62 @@ class Wgmma(TensorVariant):
         if self.feed.split:
             shapes = [(128, 2, 128, 128, 2, 3), (128, 2, 128, 128, 1, 3), (64, 1, 64, 128, 1, 4)]
         else:
-            shapes = [(128, 2, 256, 64, 2, 4), (128, 2, 192, 64, 1, 4), (128, 2, 128, 64, 1, 6), (128, 2, 64, 64, 1, 8)]
-            shapes += [(64, 1, 64, 64, 1, 8), (64, 1, 32, 64, 1, 8)]
-        return self.launched([dict(zip(names, shape, strict=True)) for shape in shapes])
+            shapes = [(128, 2, 256, 64, 2, 4), (128, 2, 256, 64, 1, 4), (128, 2, 192, 64, 1, 4)]
+            shapes += [(128, 2, 128, 64, 1, 6), (64, 1, 128, 64, 1, 5), (64, 1, 64, 64, 1, 8), (64, 1, 32, 128, 1, 4)]
+        return self.launched([dict(zip(names, shape, strict=True), box=min(_SWIZZLE, shape[2])) for shape in shapes])
 
     def traits(self) -> Sequence[Number]:
         return [self.threads, self.least_registers, self.tile_m * self.tile_n, self.shared_with(self.stages)]
 
     def seconds(self, shape: Shape) -> Number:
-        device, feed = self.device, self.feed
-        clock = 1e-6 / device.clock_mhz
-        multiplying = self.unit_seconds(self.tile_m * self.tile_n * self.tile[2]) * maximum(
-            1.25, 0.6 + 40 / self.tile_n
-        )
-        multiplying = multiplying * (1 + 0.1 / self.groups / self.resident + 0.3 * feed.split / self.groups)
-        narrow = 1 if self.problem.along_k("b") else 1 + 16 / box_width(self.tile_n) - 0.25
-        fetching = 2 * self.tile_k * (self.tile_m + self.tile_n * narrow * (0.7 + 0.3 / self.cluster)) / 56 * clock
+        feed, clock, area = self.feed, 1e-6 / self.device.clock_mhz, self.tile_m * self.tile_n
+        held_back = maximum(1.25, 0.6 + 40 / self.tile_n)  # by the power limit, or by reading A for few columns
+        gaps = 0.1 / self.groups / self.resident + 0.3 * feed.split / self.groups
+        multiplying = self.unit_seconds(area * self.tile[2]) * held_back * (1 + gaps)
+        cost_of_b = (0.5 + 32 / self.box) * (0.8 + 0.2 / self.cluster)
+        fetching = (self.tile_m + self.fetched_n * cost_of_b) * self.tile_k / 32 * clock
         step = maximum(multiplying, fetching) + 0.12 * minimum(multiplying, fetching) + 20 * clock
         lone_step = maximum(step, 1.5 * MEMORY_LATENCY / (self.stages - 1))
-        storing = (
-            self.tile_m * self.tile_n * (self.problem.itemsize / 48 if "c" in self.problem.aligned else 1 / 8) * clock
-        )
-        overhead = storing + MEMORY_LATENCY * (0.5 + 0.3 * self.cluster)
-        return feed.seconds(shape) + self.schedule_seconds(shape, step, lone_step, overhead)
+        storing = area * (self.problem.itemsize / 48 if "c" in self.problem.aligned else 1 / 8) * clock
+        before = feed.seconds(shape) + _CLUSTER_START_SECONDS * (self.cluster - 1)
+        return before + self.schedule_seconds(shape, step, lone_step, storing + MEMORY_LATENCY / 2)
 
     def boxes(self, operand: str) -> Boxes:
-        side, sharers = (self.tile_m, 1) if operand == "a" else (self.tile_n, self.cluster)
-        along_k = self.problem.along_k(operand)
-        return Boxes(operand, along_k, *((side, self.tile_k) if along_k else (self.tile_k, side)), sharers)
+        side, width, sharers = (self.tile_m, _SWIZZLE, 1) if operand == "a" else (self.tile_n, self.box, self.cluster)
+        if self.problem.along_k(operand):
+            return Boxes(operand, True, side, self.tile_k, _SWIZZLE, sharers)
+        return Boxes(operand, False, self.tile_k, side, width, sharers)
+
+    def tensor_maps(self) -> dict[str, TensorMap]:
+        arrays = {}
+        for name, fed in self.feed.operands.items():
+            boxes = self.boxes(name)
+            arrays[name] = fed, (boxes.width, boxes.lines // boxes.sharers, 1)
+        if self.boxed_output:
+            m, n, _, batch = ANY_SHAPE
+            arrays["c"] = Fed("c", m, m, n, batch, Expr("ldc"), Expr("step_c")), (self.out_width, 16, 1)
+        maps = {}
+        for name, (fed, box) in arrays.items():
+            strides = 2 * fed.pitch, 2 * where(fed.matrices > 1, fed.step, fed.pitch)
+            maps[f"{name}_map"] = TensorMap(fed.array, "uint16", (fed.length, fed.lines, fed.matrices), strides, box)
+        return maps
 
     def plan(self) -> Plan:
-        m, n, _, batch = ANY_SHAPE
-        a, b = self.boxes("a"), self.boxes("b")
-        arrays = {
-            t.name: (
-                fed.array,
-                (fed.length, fed.lines, fed.matrices),
-                fed.pitch,
-                fed.step,
-                (t.width, t.lines // t.sharers),
-            )
-            for t, fed in zip((a, b), self.feed.operands.values(), strict=True)
-        }
-        if self.boxed_output:
-            arrays["c"] = ("c", (n, m, batch), Expr("ldc"), Expr("step_c"), (int(box_width(self.tile_n)), 16))
-        arguments: Arguments = {}
-        guard = maximum(m, n, self.feed.depth, batch) < 2**30
-        for name, (array, sides, pitch, step, box) in arrays.items():
-            strides = 2 * pitch, 2 * where(sides[2] > 1, step, pitch)
-            arguments[f"{name}_map"] = TensorMap(array, "uint16", sides, strides, (*box, 1))
-            guard &= (strides[1] > 0) & (maximum(*strides) < 2**40)
-        arguments |= {f"last_{name}": Integer(fed.matrices - 1) for name, fed in self.feed.operands.items()}
-        arguments |= {"jobs": Integer(self.any_deal.jobs)} | self.feed.scale_arguments
-        trade = (_PRODUCER_REGISTERS, self.most_registers) if self.least_registers + 24 > self.even_registers else None
+        feed, maps, jobs = self.feed, self.tensor_maps(), self.any_deal.jobs
+        guard: Number = True
+        for tensor in maps.values():
+            guard &= (maximum(*tensor.shape) < 2**30) & (minimum(*tensor.byte_strides) > 0)
+            guard &= maximum(*tensor.byte_strides) < 2**40
+        counts = {f"last_{name}": fed.matrices - 1 for name, fed in feed.operands.items()} | {"jobs": jobs}
+        arguments: Arguments = {**maps, **{name: Integer(count) for name, count in counts.items()}}
+        short = self.least_registers + 24 > self.even_registers
+        trade = (_PRODUCER_REGISTERS, self.most_registers) if short else None
         launch = Launch(
             name="gemm",
             template="gemm/wgmma.j2",
-            values={
-                "v": self,
-                "a": a,
-                "b": b,
-                "trade": trade,
-                "out_width": box_width(self.tile_n),
-                "staged_pitch": STAGED_PITCH,
-            },
-            arguments=arguments | OUTPUT | self.schedule_arguments,
-            blocks=minimum(self.any_deal.jobs, self.slots) * self.cluster,
+            values={"v": self, "a": self.boxes("a"), "b": self.boxes("b"), "trade": trade},
+            arguments=arguments | feed.scale_arguments | OUTPUT | self.schedule_arguments,
+            blocks=minimum(jobs, self.slots) * self.cluster,
             threads=self.threads,
             shared_bytes=self.shared_with(self.stages),
         )
