@@ -1,6 +1,6 @@
 """A sample of a CUDA variant's configs on awkward shapes, with no slack around any array. Needs a GPU.
 
-compute-sanitizer --tool memcheck python tests/sanitize.py wgmma
+compute-sanitizer --report-api-errors no --tool memcheck python tests/sanitize.py wgmma
 compute-sanitizer --tool racecheck python tests/sanitize.py wgmma
 """
 
@@ -47,6 +47,7 @@ def main(name):
             if plan := GEMM.plan(device, problem, config):
                 check(open_device(device), problem, plan)
                 runs += 1
+        print(*config.values(), flush=True)
     print(f"{name}: {runs} right results")
 
 

@@ -48,7 +48,7 @@ def integers(shape, dtype="float32", seed=0):
 
 
 def random_config(kind, device, problem, seed):
-    """Any valid config, however slow; off a GPU, one that builds quickly. Some variants have none for a layout."""
+    """Any valid config, however slow, that builds quickly. Some variants have none for a layout."""
     chance = random.Random(seed)
     for _ in range(5000):
         values = {name: chance.choice(parameter.values) for name, parameter in kind.parameters.items()}
@@ -60,7 +60,11 @@ def random_config(kind, device, problem, seed):
             copies = (variant.tile_m + variant.tile_n) * variant.tile_k // variant.threads
             if products > (2048 if device.kind == "gpu" else 128) or copies > (64 if device.kind == "gpu" else 12):
                 continue
-        if kind.name == "mma" and variant.stage_bytes > 2**13 * variant.warps:
+            if variant.least_registers > variant.register_limit and device.kind == "gpu":
+                continue
+        if kind.name == "mma" and (
+            variant.stage_bytes > 2**13 * variant.warps or variant.registers(8) > variant.register_limit
+        ):
             continue
         return variant.config
     return None

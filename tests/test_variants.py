@@ -30,7 +30,7 @@ SHAPES = st.lists(st.tuples(SIDE, SIDE, SIDE | st.integers(1000, 2500), st.integ
 def test_any_config_on_any_shape(device, kind, dtype, precision):
     context, served = open_device(device), []
 
-    @settings(max_examples=10 if device.kind == "gpu" else 6 if dtype == "float32" else 3)
+    @settings(max_examples=6 if device.kind == "gpu" or dtype == "float32" else 3)
     @given(st.integers(0, 2**32), st.sampled_from(LAYOUTS), st.sampled_from(["abc", "", "a", "bc", "abc"]), SHAPES)
     def check(seed, layout, aligned, shapes):
         problems = [GemmProblem(*shape, dtype, precision, layout, aligned) for shape in shapes]

@@ -180,7 +180,7 @@ def gemm(
 
     The result is of the operands' kind. Device arrays are used in place on the current stream, without waiting.
     """
-    return _caller(precision, device, tuned and os.fspath(tuned)).call(a, b, out, *_scalars(alpha, beta, out))
+    return _caller(precision, device, os.fspath(tuned) if tuned else None).call(a, b, out, *_scalars(alpha, beta, out))
 
 
 class GemmKernel(Kernel):

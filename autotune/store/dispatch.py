@@ -19,7 +19,7 @@ from autotune.store.entries import state_of
 from autotune.store.table import Entry, Table
 
 _CONSIDERED = 32  # configs of the nearest entries
-_DOUBT = 0.02  # added to a predicted time for each doubling of distance
+_DOUBT = 0.03  # added to a predicted time each time that the distance doubles, from a hundredth
 
 _checked: dict[object, bool] = {}
 _warned: set[object] = set()
@@ -49,7 +49,7 @@ def by_prediction(family: Family[Any], device: Device, problem: Any, entries: Se
                 here, there = (family.variant(device, p, entry.config).estimate() for p in (problem, entry.problem))
             except InputError:
                 continue
-            predicted[key] = entry.seconds * here / there * (1 + _DOUBT * distance), entry
+            predicted[key] = entry.seconds * here / there * (1 + _DOUBT * math.log2(1 + 100 * distance)), entry
     return [entry for _, entry in sorted(predicted.values(), key=lambda pair: pair[0])]
 
 
