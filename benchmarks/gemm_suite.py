@@ -24,6 +24,7 @@ def moved(axis: int, sides: range | list[int]) -> list[str]:
 
 
 CLIFF_TUNED = ",".join(["1024", *moved(0, [1040, 1088]), *moved(1, [1023, 1025, 1056, 1087]), *moved(2, [1025])])
+HALF_SECTOR = ",".join(moved(1, [1026, 1082]))  # float64 rows that are aligned to 16 bytes but not to 32
 CLIFF = ",".join(size for axis in range(3) for size in moved(axis, range(992, 1089)))
 
 
@@ -34,10 +35,9 @@ class Set(NamedTuple):
 
 
 SETS = {
-    **{
-        f"cliff-{dtype}": Set(f"--dtype {dtype} --size {CLIFF_TUNED}", budget, f"--dtype {dtype} --size {CLIFF}")
-        for dtype, budget in {"float32": 60, "float16": 30, "float64": 36}.items()
-    },
+    "cliff-float32": Set(f"--size {CLIFF_TUNED}", 60, f"--size {CLIFF}"),
+    "cliff-float16": Set(f"--dtype float16 --size {CLIFF_TUNED}", 30, f"--dtype float16 --size {CLIFF}"),
+    "cliff-float64": Set(f"--dtype float64 --size {CLIFF_TUNED},{HALF_SECTOR}", 42, f"--dtype float64 --size {CLIFF}"),
     "sweep-float32": Set(f"--size {SWEEP}", 80),
     "deepbench-float32": Set(f"--shapes {os.environ.get('DEEPBENCH_SAMPLE')}", 190),
     "split-float32": Set("--precision split --size 2048,4096,4097,8192", 20),

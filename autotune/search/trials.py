@@ -1,6 +1,7 @@
 """What runs in the worker: checking and timing configs on the device."""
 
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from autotune.kernels.rig import Launcher, Rig
 from autotune.kernels.space import Config
 from autotune.search.timing import Timing, interleave, repeats_for, stopwatch
 
+_RECHECK_SECONDS = 0.03
 _HOPELESS = 1.3  # times the best so far
 
 
@@ -68,9 +70,12 @@ def trial(subject: Subject, config: Config, best: float | None) -> float:
 
 
 def check(subject: Subject, config: Config) -> float:
-    """Verify from fresh state, and give the error."""
+    """Verify from fresh state, and give the error. A race shows only now and then, so a quick check is repeated."""
     rig, launch = _rig(subject), _launcher(subject, config)
+    deadline = time.monotonic() + _RECHECK_SECONDS
     rig.screen(launch)
+    while time.monotonic() < deadline:
+        rig.screen(launch)
     return rig.examine(launch)
 
 

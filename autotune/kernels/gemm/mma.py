@@ -76,6 +76,8 @@ class Mma(TensorVariant):
         yield "tile_m to be a multiple of warp_m", self.tile_m % self.warp_m == 0
         yield "tile_n to be a multiple of warp_n", self.tile_n % self.warp_n == 0
         yield "warp_n to be a multiple of 16 for 16-bit operands", (self.warp_n % 16 == 0) | (feed.itemsize > 2)
+        # With one, NVRTC 13.0 lets a step's first float64 mma follow the last too closely, and sums go wrong at random.
+        yield "two 16 x 8 blocks of sums in a warp", self.warp_m * self.warp_n >= 256
         yield "at most 16 warps", self.warps <= 16
         yield "two instructions' depth in a step", self.tile_k >= (32 * feed.planes if feed.itemsize == 2 else 16)
         yield "at most 32 warps in a unit", self.warps * self.resident <= 32
@@ -92,6 +94,8 @@ class Mma(TensorVariant):
         yield "its resident blocks' shared memory", self.unit_holds(self.shared_bytes, self.resident)
         yield "no spills", self.registers(self.mma_k) <= self.register_limit
         yield from self.order_habits()
+        # Blocks that start early may double up on a unit, which costs a long kernel more than its start does.
+        yield "an early start only for short products", (self.early_start == 0) | (self.problem.flops < 5e8)
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         names = ("tile_m", "tile_n", "warp_m", "warp_n", "resident")
