@@ -16,7 +16,7 @@ def resource(name: str) -> Path:
 
 
 def tuned_folder(chosen: PathLike | None) -> Path:
-    return Path(chosen or os.environ.get("AUTOTUNE_TUNED") or "tuned").expanduser().absolute()
+    return Path(os.path.expanduser(chosen or os.environ.get("AUTOTUNE_TUNED") or "tuned")).absolute()  # noqa: PTH111
 
 
 def cache_folder(name: str) -> Path:

@@ -5,12 +5,13 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 from broken import SIZE, Broken, Superluminal
-from support import CLI, cli, cli_json, store
+from support import CLI, ROOT, cli, cli_json, store
 
 from autotune.kernels.gemm.family import GEMM
 from autotune.search import builder, judge
@@ -175,3 +176,21 @@ def test_a_short_budget_lists_what_it_did_not_reach_and_goes_on(cpu):
     command = ["gemm", "--device", cpu.id, "--size", "8,16,24", "--budget", 0.1, "--set", "variant=naive"]
     assert [problem["m"] for problem in cli_json(*command)["unreached"]] == [16, 24]
     assert [problem["m"] for problem in cli_json(*command)["unreached"]] == [24]
+    assert cli_json(*command)["unreached"] == []
+
+
+def test_ctrl_c_in_a_call_does_not_free_memory_under_its_kernels(cpu):
+    script = f"""
+import signal, numpy, autotune
+a, b = numpy.ones((40, 1, 128, 2000), "f"), numpy.ones((1, 40, 2000, 128), "f")
+autotune.gemm(a, b, device={cpu.id!r})
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.003)
+    while True:
+        autotune.gemm(a, b, device={cpu.id!r})
+except KeyboardInterrupt:
+    pass
+print(autotune.gemm(a[0], b[0, 0], device={cpu.id!r}).max())
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout == "2000.0\n"

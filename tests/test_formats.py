@@ -19,7 +19,9 @@ def test_sizes(text, sizes):
     assert parse_sizes(text) == sizes
 
 
-@pytest.mark.parametrize("text", ["", "-4", "1.5", "4:2", "1:9:0", "1:9:x1", "1:2:3:4", "9" * 5000, f"1:{10**17}"])
+@pytest.mark.parametrize(
+    "text", ["", "-4", "4,096", "1.5", "4:2", "1:9:0", "1:9:x1", "1:2:3:4", "9" * 5000, f"1:{10**17}"]
+)
 def test_bad_sizes(text):
     with pytest.raises(InputError):
         parse_sizes(text)
@@ -39,6 +41,7 @@ def read(tmp_path, content):
         '# comment\n"m", "n", "k"\n"1,024", 2.0, 3\n# another\nm,n,k\n4, 5, 6\n4,5,6\n',
         "m   n k\r1024 2  3\r4 5 6\r",
         "1024,2,3\n4,5,6\n",
+        "id,m,n,k\n#1,1.024e+03,2,3\n#2,4,5,6\nTotal,1028,7,9\n",
         "Größen\nm,n,k\n1024,2,3\n4,5,6".encode("cp1252"),
     ],
 )
@@ -52,7 +55,10 @@ def test_rows_override_the_options(tmp_path):
 
 
 def test_blas_columns_are_column_major(tmp_path):
-    assert read(tmp_path, "m,n,k,transA,trans_b\n2,3,4,T,N") == [GEMM.problem((3, 2, 4), layout="row,col")]
+    assert read(tmp_path, "m,n,k,transA,trans_b\n2,3,4,T,N\n2,3,4,,") == [
+        GEMM.problem((3, 2, 4), layout="row,col"),
+        GEMM.problem((3, 2, 4)),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -65,6 +71,7 @@ def test_blas_columns_are_column_major(tmp_path):
         ("m,n,k,m\n1,2,3,4", "m appears twice"),
         ("m,n,k\n1,2,3\n\n1,2", "line 4: k must be"),
         ("m;n;k\n1.000;2;3", "line 2: m must be"),
+        ("m,n,k\n1.02E+03,2,3", "line 2: m must be"),
         ("m,n,k\n1,024,2,3", "more cells"),
         ("m,n,k\n1,2,0", "line 2: sizes"),
         ("m,n,k,transA\n1,2,3,maybe", "N or T"),

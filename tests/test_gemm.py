@@ -195,6 +195,14 @@ def test_torch_bfloat16_and_gradients(device):
         autotune.gemm(a.requires_grad_(), a.T, device=device)
     with torch.no_grad():
         assert torch.equal(autotune.gemm(a, a, device=device), a @ a)
+    saved, plain = a.detach().clone(), a.detach()
+    for _ in range(2):
+        loss = (a * saved).sum()
+        autotune.gemm(plain, plain, saved, device=device)
+        with pytest.raises(RuntimeError, match="modified by an inplace"):
+            loss.backward()
+    with torch.inference_mode():
+        assert torch.equal(autotune.gemm(plain + 0, plain, device=device), plain @ plain)
 
 
 SQUARE = np.ones((3, 3), "float32")
@@ -213,6 +221,7 @@ SQUARE = np.ones((3, 3), "float32")
         ((SQUARE, [[1.0]]), {}, TypeError, "list"),
         ((SQUARE, np.ma.masked_array(SQUARE)), {}, TypeError, "masked"),
         ((SQUARE, SQUARE), {"alpha": 1j}, TypeError, "real"),
+        ([np.broadcast_to(np.float32(1), s) for s in [(1, 2**39), (2**39, 1)]], {}, MemoryError, "bytes"),
         ((SQUARE, SQUARE), {"beta": 1}, ValueError, "beta"),
         ((SQUARE, SQUARE), {"precision": "fast"}, ValueError, "unknown precision"),
         ((SQUARE, SQUARE), {"device": "abacus"}, ValueError, "no device matches"),

@@ -56,5 +56,8 @@ def test_the_default_sampler_finds_what_the_model_misses():
         wanted = {"tile_m": 96, "tile_n": 64, "tile_k": 32, "stages": 4}
         return 1 + sum(abs(math.log2(config[name] / value)) for name, value in wanted.items())
 
-    space = Space(GEMM, target("h100"), GEMM.problem(4096), {})
-    assert min(map(cost, drain(Proposals(space, "default", 0), cost, 120))) < 1.3
+    def best(sampler, seed):
+        space = Space(GEMM, target("h100"), GEMM.problem(4096), {}, seed)
+        return min(map(cost, drain(Proposals(space, sampler, seed), cost, 100)))
+
+    assert sum(best("default", seed) for seed in range(3)) < 0.85 * sum(best("random", seed) for seed in range(3))

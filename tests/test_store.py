@@ -15,6 +15,7 @@ from support import ROOT, SMALL_TILES, cli, cli_json, edit, integers, store
 import autotune
 from autotune.backends.targets import target
 from autotune.kernels.gemm.family import GEMM
+from autotune.search.verify import verify
 from autotune.store.dispatch import choose
 from autotune.store.entries import make_entry, state_of
 from autotune.store.table import Table, tables_in
@@ -118,12 +119,27 @@ def test_stale_and_retired_entries(cpu, tuned):
     assert [state_of(GEMM, cpu, entry) for entry in table.read()] == ["current", "retired", "current"]
 
 
-def test_a_stale_entry_that_has_gone_wrong_is_skipped(cpu, tuned):
-    family, problem, old = Broken(), GEMM.problem(SIZE), dataclasses.replace(cpu, driver="0.1")
+@pytest.mark.parametrize("size", [SIZE, (24, 21, 40)])
+def test_a_stale_entry_that_has_gone_wrong_is_skipped(cpu, tuned, size):
+    family, problem, old = Broken(), GEMM.problem(size), dataclasses.replace(cpu, driver="0.1")
     entry, _ = make_entry(family, old, problem, {"variant": "faulty", "defect": "short"}, 1e-3, 0, 0)
     Table(tuned, cpu.key, family).change([entry], {})
     with pytest.warns(autotune.UntunedWarning, match="stale entry"):
         assert choose(family, cpu, problem, tuned).origin == "default"
+
+
+def test_an_entry_that_fails_verification_is_kept_but_not_used(cpu, tuned):
+    family, problem = Broken(), GEMM.problem(SIZE)
+    table = Table(tuned, cpu.key, family)
+    wrong, _ = make_entry(family, cpu, problem, {"variant": "faulty", "defect": "short"}, 1e-3, 0, 0)
+    table.change([wrong], {})
+    list(verify(table, cpu))
+    assert [state_of(family, cpu, entry) for entry in table.read()] == ["failed"]
+    assert choose(family, cpu, problem, tuned).origin == "default"
+
+    edit(table, lambda document: document["entries"][0]["config"].update(defect="none"))  # the cause has gone
+    list(verify(table, cpu))
+    assert [state_of(family, cpu, entry) for entry in table.read()] == ["current"]
 
 
 def test_an_entry_without_a_parameter_means_its_usual_value(cpu, tuned):

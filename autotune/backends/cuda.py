@@ -133,7 +133,7 @@ class CudaContext(Context):
             return lambda stream: driver.launchKernel(*geometry, stream, arguments, 0)
 
         launches = [prepare(call) for call in calls]
-        pack = struct.Struct("=" + "".join(_PACKING[slot] for slot in slots)).pack_into
+        pack = struct.Struct("".join(_PACKING[slot] for slot in slots)).pack_into
         lock, primary, current = threading.Lock(), self._primary, driver.ctxGetCurrent
 
         def run(stream: int, *given: Any, _kept: object = kept) -> None:

@@ -41,6 +41,8 @@ def emit(
     problems = gemm_problems(size, shapes, ONE_SIZE, dtype=dtype, precision=precision, layout=layout, batch=batch)
     if targets and device:
         raise InputError("give --target or --device, not both")
+    if folder and folder.is_file():
+        raise InputError(f"-o takes a folder, and {folder} is a file")
     kernels: list[dict[str, Any]] = []
     for name, home in {name.lower(): target(name) for name in targets or []}.items() or [("", select(device))]:
         for problem in problems:

@@ -59,7 +59,11 @@ def run_tuning(
             _summarise(job, outcomes, as_json)
             raise
     _summarise(job, outcomes, as_json)
+    if (spent := time.monotonic() - started) > 1.25 * settings.budget + 1:
+        output.note(f"It took {spent:.0f} s, because a size that has been started is checked and timed in full.")
     for outcome in outcomes:
+        if (gain := outcome.verdict.gain) and gain < 0.9:
+            output.note(f"The winner for {outcome.problem} has {gain:.2f}x the default's speed; --set ruled that out.")
         if outcome.failure:
             output.note(f"autotune: no kernel works for {outcome.problem}: {outcome.failure}")
     if any(outcome.failure for outcome in outcomes):
@@ -108,3 +112,5 @@ def _summarise(job: Tuner, outcomes: Sequence[Outcome], as_json: bool) -> None:
     if left := job.unreached:
         more = f" and {len(left) - _LISTED:,} more" * (len(left) > _LISTED)
         print(f"Not reached: {'; '.join(map(str, left[:_LISTED]))}{more}. The same command goes on from there.")
+    if passed := len(job.problems) - len(outcomes) - len(left):
+        print(f"{passed:,} more keep their stored winners; the same command searches them next.")

@@ -1,6 +1,7 @@
 """Shape lists: a table with a row for each problem, as a spreadsheet or a person saves it."""
 
 import csv
+import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -10,11 +11,12 @@ from autotune.errors import InputError
 from autotune.formats.sizes import MAX_SIZES
 
 _MAX_BYTES = 2**25
+_TOTAL = r"(grand |sub)?(total|sum|average|mean)s?:?"
 _SEPARATORS = ",;\t| "
 
 
 class Row(NamedTuple):
-    """Cells that are not empty, in lower case, by the name of their column."""
+    """Cells in lower case, by the name of their column."""
 
     place: str
     cells: dict[str, str]
@@ -26,6 +28,8 @@ class Row(NamedTuple):
             return int(match[1])
         if re.fullmatch(r"[0-9]{1,3}([,'\s][0-9]{3}){1,5}", text) and not re.fullmatch(r"[0-9]+,000", text):
             return int(re.sub(r"\D", "", text))
+        if (match := re.fullmatch(r"([1-9])\.([0-9]{1,30})e\+?([0-9]{1,2})", text)) and len(match[2]) >= int(match[3]):
+            return Row(self.place, {name: f"{float(text):.1f}"}).integer(name)  # no digit was rounded away
         raise InputError(f"{name} must be a whole number in plain digits; got {text!r}")
 
 
@@ -49,15 +53,20 @@ def _rows(path: Path, lines: list[str], required: Sequence[str], optional: Colle
     if repeated := [name for name in (*required, *optional) if names.count(name) > 1]:
         raise InputError(f"{path}, line {start}: the column {repeated[0]} appears twice")
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    filled = (cells for cells in map(_cleaned, reader) if any(cells) and not cells[0].startswith("#"))
-    kept = (cells for cells in filled if not all(name in cells for name in required))  # a header may be repeated
-    for count, cells in enumerate(kept):
+    for count, cells in enumerate(cells for cells in map(_cleaned, reader) if _is_shape(cells, names, required)):
         place = f"{path}, line {start + reader.line_num}"
         if count == MAX_SIZES:
             raise InputError(f"{path} lists more than the limit of {MAX_SIZES:,} shapes")
         if any(cells[len(names) :]):
             raise InputError(f"{place} has more cells than there are columns; quote a cell that holds {separator!r}")
-        yield Row(place, {n: c for n, c in zip(names, cells, strict=False) if c and (n in required or n in optional)})
+        yield Row(place, dict(itertools.zip_longest(names, cells[: len(names)], fillvalue="")))
+
+
+def _is_shape(cells: list[str], names: list[str], required: Sequence[str]) -> bool:
+    """Rather than an empty row, a comment, the header again or a spreadsheet's total. `#7` may be a row's label."""
+    first = next(filter(None, cells), "#")
+    comment = first.startswith("#") and (names[0] in required or not first[1:].isdigit())
+    return not (comment or re.fullmatch(_TOTAL, first) or all(name in cells for name in required))
 
 
 def _cleaned(cells: list[str]) -> list[str]:

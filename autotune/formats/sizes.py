@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from autotune.errors import InputError
 
 MAX_SIZES = 100_000
-_NUMBER = r"\s*0*[1-9][0-9]{0,17}\s*"
+_NUMBER = r"\s*[1-9][0-9]{0,17}\s*"  # no leading zero, so that 4,096 is not two sizes
 
 
 def parse_sizes(text: str) -> list[tuple[int, ...]]:
@@ -29,7 +29,7 @@ def _range(item: str) -> Sequence[int]:
     match = re.fullmatch(rf"({_NUMBER}):({_NUMBER})(?::\s*(x?)({_NUMBER}))?", item)
     if not match:
         raise InputError(
-            f"malformed size {item.strip()!r}; write whole numbers from 1, as in 1024, 700x600x5000, "
+            f"malformed size {item.strip()!r}; write plain whole numbers from 1, as in 1024, 700x600x5000, "
             "128:2048:128 or 64:4096:x2"
         )
     first, last, step = int(match[1]), int(match[2]), int(match[4] or 1)

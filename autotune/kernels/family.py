@@ -70,7 +70,7 @@ class Family(ABC, Generic[P]):
 
     @abstractmethod
     def awkward(self, problem: P, config: Config) -> Iterator[P]:
-        """Small problems, cheapest first, that stress what dispatch could ask of a winner for `problem`."""
+        """Small problems that stress what dispatch could ask of a winner for `problem`; some are of its own form."""
 
     def variant(self, device: Device, problem: P, config: Mapping[str, Value]) -> Variant:
         """`config`, checked against the space."""
@@ -97,13 +97,13 @@ class Family(ABC, Generic[P]):
         plan = _PLANS.get(key)
         return plan if plan and plan.serves(problem.sizes) else None
 
-    def defaults(self, device: Device, problem: P) -> list[Config]:
+    def defaults(self, device: Device, problem: P) -> Iterator[Config]:
         """The configs for an untuned problem, best first."""
-        kinds = [kind for kind in self.variants if not kind(device, problem, {}).obstacle()]
-        listed = [kind.completed(device, problem, v) for kind in kinds for v in kind(device, problem, {}).defaults()]
-        valid = [variant for variant in listed if not variant.fault()]
-        valid.sort(key=lambda variant: (not variant.suits(), variant.estimate()))
-        return [variant.config for variant in valid]
+        blanks = [blank for kind in self.variants if not (blank := kind(device, problem, {})).obstacle()]
+        for suited in (True, False):
+            listed = [b.completed(device, problem, v) for b in blanks if b.suits() == suited for v in b.defaults()]
+            valid = [variant for variant in listed if not variant.fault()]
+            yield from (variant.config for variant in sorted(valid, key=lambda variant: variant.estimate()))
 
     def listing(self, device: Device, problem: P, config: Mapping[str, Value]) -> str:
         """A config's source, under a header with its launch geometry."""

@@ -20,7 +20,7 @@ from autotune.runtime.sites import Array, QuickSite, Site, open_site
 from autotune.store.dispatch import Choice
 from autotune.store.table import AFTER_CHANGE
 
-Shortcut = Callable[[int, int, int, float, float], bool]  # the three addresses, alpha and beta; whether it ran
+Shortcut = Callable[[Array, int, int, int, float, float], bool]  # `out`, three addresses, alpha, beta; whether it ran
 _MAX_SHORTCUTS = 4096
 
 
@@ -40,7 +40,7 @@ class _Caller:
             except (KeyError, AttributeError, RuntimeError):
                 pass
             else:
-                if shortcut(at_a, at_b, at_out, alpha, beta):
+                if shortcut(out, at_a, at_b, at_out, alpha, beta):
                     return out
         site = open_site([a, b] if out is None else [out, a, b], self._device)
         if out is None and isinstance(site, QuickSite):
@@ -60,40 +60,33 @@ class _Caller:
         if 0 in shape:
             return out
 
-        c = _as_matrices(site.output(out, read=beta != 0), rows=a.ndim > 1, columns=b.ndim > 1)
-        if any(side > 1 and stride == 0 for side, stride in zip(c.shape, c.strides, strict=True)):
-            raise InputError("`out` is a broadcast view, whose elements share memory")
-        if alpha == 0 or k == 0:
-            nothing = (0,) * len(c.shape)
-            multiply(
-                site, policy, c.window(0, (*batch, m, 0), nothing), c.window(0, (*batch, 0, n), nothing), c, 0, beta
-            )
-        else:
+        with site.writing(out, read=beta != 0) as target:
+            c = _as_matrices(target, rows=a.ndim > 1, columns=b.ndim > 1)
+            if any(side > 1 and stride == 0 for side, stride in zip(c.shape, c.strides, strict=True)):
+                raise InputError("`out` is a broadcast view, whose elements share memory")
+            if alpha == 0 or k == 0:
+                left, right = (c.window(0, (*batch, *sides), [0] * len(c.shape)) for sides in [(m, 0), (0, n)])
+                multiply(site, policy, left, right, c, 0, beta)
+                return out
             left = _as_matrices(site.view(a), rows=a.ndim > 1).broadcast((*batch, m, k))
             right = _as_matrices(site.view(b), columns=b.ndim > 1).broadcast((*batch, k, n))
             direct = multiply(site, policy, left, right, c, alpha, beta)
-            if direct and isinstance(site, QuickSite):
-                if len(self._shortcuts) >= _MAX_SHORTCUTS:
-                    self._shortcuts.clear()
-                self._signatures[type(out)] = site.signature
-                self._shortcuts[tuple(site.signature(x)[1] for x in (a, b, out))] = _shortcut(
-                    site, direct, left, right, c
-                )
-        site.finish(out)
+        if direct and isinstance(site, QuickSite):
+            if len(self._shortcuts) >= _MAX_SHORTCUTS:
+                self._shortcuts.clear()
+            self._signatures[type(out)] = site.signature
+            key = tuple(site.signature(array)[1] for array in (a, b, out))
+            self._shortcuts[key] = _shortcut(site, direct, left, right, c)
         return out
 
 
 def _shortcut(site: QuickSite, direct: Direct, a: View, b: View, c: View) -> Shortcut:
     run, size, transposed = direct.bound.run, direct.bound.workspace_bytes, direct.transposed
-    context, index, current_stream, allocate = (
-        site.context,
-        site.context.device.index,
-        site.current_stream,
-        site.workspace,
-    )
+    context, index = site.context, site.context.device.index
+    current_stream, allocate, mark_changed = site.current_stream, site.workspace, site.mark_changed
     (a_low, a_high), (b_low, b_high) = ((x.span[0] - c.span[1], x.span[1] - c.span[0]) for x in (a, b))
 
-    def shortcut(a: int, b: int, c: int, alpha: float, beta: float) -> bool:
+    def shortcut(out: Array, a: int, b: int, c: int, alpha: float, beta: float) -> bool:
         if a_low < c - a < a_high or b_low < c - b < b_high:  # the output overlaps an input
             return False
         if transposed:
@@ -101,6 +94,7 @@ def _shortcut(site: QuickSite, direct: Direct, a: View, b: View, c: View) -> Sho
         stream = current_stream(index)
         workspace, _owner = allocate(context, stream, size) if size else (0, None)
         run(stream, a, b, c, workspace, alpha, beta)
+        mark_changed(out)
         return True
 
     return shortcut
@@ -150,7 +144,7 @@ def _scalars(alpha: Any, beta: Any, out: Array) -> tuple[float, float]:
         if isinstance(alpha, str | np.complexfloating) or isinstance(beta, str | np.complexfloating):
             raise TypeError
         alpha, beta = float(alpha), float(beta)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise OperandTypeError(f"alpha and beta must be real numbers; got {alpha!r} and {beta!r}") from None
     if beta and out is None:
         raise InputError("beta scales `out`, and there is none")
@@ -159,7 +153,7 @@ def _scalars(alpha: Any, beta: Any, out: Array) -> tuple[float, float]:
 
 @functools.lru_cache(maxsize=64)
 def _caller(precision: str, device: DeviceLike, tuned: PathLike | None) -> _Caller:
-    return _Caller(device, lambda: Policy(precision, tuned_folder(tuned)))
+    return _Caller(device, lambda: Policy(str(precision).lower(), tuned_folder(tuned)))
 
 
 AFTER_CHANGE.append(_caller.cache_clear)

@@ -1,7 +1,8 @@
 """NumPy arrays: used in place on a CPU device, and copied to any other and back."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -20,7 +21,6 @@ class NumpySite(Site):
         self.context = open_device(select(device))
         self.stream = self.context.stream()
         self._sizes: list[int] = []
-        self._returning: tuple[View, np.ndarray] | None = None
 
     def empty(self, like: Array, shape: Sequence[int]) -> Array:
         require_memory(self.context.device, [math.prod(shape) * like.itemsize])
@@ -38,14 +38,20 @@ class NumpySite(Site):
         strides = tuple(mine if theirs else 0 for mine, theirs in zip(view.strides, host.strides, strict=True))
         return view._replace(shape=host.shape, strides=strides)
 
-    def output(self, array: Array, *, read: bool) -> View:
-        host, dtype = self.host(array), self.dtype(array)
+    @contextmanager
+    def writing(self, out: Array, *, read: bool) -> Iterator[View]:
+        host, dtype = self.host(out), self.dtype(out)
         if not host.flags.writeable:
             raise InputError("`out` is read-only")
-        if borrowed := self._borrow(host, dtype):
-            return borrowed
-        self._returning = self._copy(host, dtype, send=read)
-        return self._returning[0]
+        borrowed = self._borrow(host, dtype)
+        view, ordered = (borrowed, None) if borrowed else self._copy(host, dtype, send=read)
+        try:
+            yield view
+        finally:  # even after Ctrl-C, kernels must be done with the host's memory before it can be freed
+            self.context.synchronize(self.stream)
+        if ordered is not None:
+            self._fetch(view, ordered)
+        self.mark_changed(out)
 
     def _borrow(self, host: np.ndarray, dtype: str) -> View | None:
         if not (host.dtype.isnative and host.flags.aligned) or any(stride % host.itemsize for stride in host.strides):
@@ -70,11 +76,7 @@ class NumpySite(Site):
     def locate(self, view: View) -> tuple[Hashable, int]:
         return (None, view.owner.ctypes.data) if isinstance(view.owner, np.ndarray) else (id(view.owner), 0)
 
-    def finish(self, out: Array) -> None:
-        if not self._returning:
-            self.context.synchronize(self.stream)
-            return
-        view, host = self._returning
+    def _fetch(self, view: View, host: np.ndarray) -> None:
         direct = host.flags.c_contiguous and host.dtype.isnative
         landing = host if direct else np.empty(host.shape, host.dtype.newbyteorder("="))
         self.context.download(self.stream, view.address, landing.reshape(-1).view(np.uint8))

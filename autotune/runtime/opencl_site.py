@@ -1,13 +1,15 @@
 """PyOpenCL arrays, on their own context and queue."""
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 import pyopencl as cl
 import pyopencl.array
 
 from autotune.backends import opencl
 from autotune.backends.discovery import DeviceLike
-from autotune.backends.interface import View
+from autotune.backends.interface import View, require_memory
 from autotune.errors import InputError
 from autotune.runtime.sites import Array, Site, element_strides, require_home
 
@@ -24,6 +26,7 @@ class OpenclSite(Site):
         require_home(self.context.device, device)
 
     def empty(self, like: Array, shape: Sequence[int]) -> Array:
+        require_memory(self.context.device, [math.prod(shape) * like.dtype.itemsize])
         return cl.array.Array(self.stream.handle, tuple(shape), like.dtype, allocator=like.allocator)
 
     def view(self, array: Array) -> View:
@@ -37,5 +40,7 @@ class OpenclSite(Site):
             return None, buffer.svm_ptr + offset
         return (buffer.associated_memobject or buffer).int_ptr, buffer.offset + offset
 
-    def finish(self, out: Array) -> None:
+    @contextmanager
+    def writing(self, out: Array, *, read: bool) -> Iterator[View]:
+        yield self.view(out)
         out.events[:] = self.stream.events  # the last launch waited for all the others

@@ -3,13 +3,14 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, ClassVar
 
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.backends.discovery import DeviceLike, matches
-from autotune.backends.interface import Address, Context, Stream, View, dense_strides
+from autotune.backends.interface import Address, Context, Stream, View, dense_strides, require_memory
 from autotune.errors import InputError, OperandTypeError
 
 Array = Any  # of NumPy, CuPy, PyOpenCL or PyTorch
@@ -49,9 +50,15 @@ class Site(ABC):
     def view(self, array: Array) -> View:
         """An input, on the device."""
 
-    def output(self, array: Array, *, read: bool) -> View:
-        """The output, on the device; `read` says whether its old values are needed."""
-        return self.view(array)
+    @contextmanager
+    def writing(self, out: Array, *, read: bool) -> Iterator[View]:
+        """The output on the device, handed back once all is enqueued. `read` says whether its old values are needed."""
+        yield self.view(out)
+        self.mark_changed(out)
+
+    @staticmethod  # noqa: B027
+    def mark_changed(out: Array) -> None:
+        """Tell the array's library, if it keeps track."""
 
     def overlap(self, first: View, second: View) -> bool:
         """Whether two views may share memory."""
@@ -68,11 +75,9 @@ class Site(ABC):
 
     def scratch(self, shape: Sequence[int], dtype: str) -> View:
         size = math.prod(shape) * ITEMSIZE[dtype]
+        require_memory(self.context.device, [size])
         address, owner = self.allocate(size)
         return View(address, tuple(shape), dense_strides(shape), dtype, owner)
-
-    def finish(self, out: Array) -> None:  # noqa: B027
-        """Hand the result over, once all is enqueued."""
 
 
 class QuickSite(Site):
@@ -121,6 +126,6 @@ def require_home(home: Device, request: DeviceLike) -> None:
 def element_strides(array: Array) -> tuple[int, ...]:
     """For arrays that count strides in bytes."""
     itemsize = array.dtype.itemsize
-    if any(stride % itemsize for stride in array.strides):
-        raise InputError(f"strides of {array.strides} bytes are not whole elements")
+    if any(stride % itemsize for stride in array.strides) or not array.dtype.isnative:
+        raise InputError("a device array must have this machine's byte order, and strides of whole elements")
     return tuple(stride // itemsize for stride in array.strides)

@@ -14,6 +14,7 @@ from autotune.runtime.sites import Array, QuickSite, Site, require_home
 
 class TorchSite(QuickSite):
     library = "PyTorch"
+    mark_changed = staticmethod(torch.autograd.graph.increment_version)  # so that autograd sees a saved tensor change
 
     @classmethod
     def open(cls, arrays: Sequence[Array], device: DeviceLike) -> Site:
@@ -62,6 +63,7 @@ class TorchHostSite(NumpySite):
         super().__init__([], device)
 
     dtype = staticmethod(TorchSite.dtype)
+    mark_changed = staticmethod(TorchSite.mark_changed)
 
     def empty(self, like: Array, shape: Sequence[int]) -> Array:
         return like.new_empty(shape)

@@ -14,6 +14,7 @@ from autotune.search.proposals import Proposal, Proposals
 from autotune.search.space import Space
 
 _FAVOURITES = 3
+_QUICK_SECONDS = 0.1  # for one run
 _BARREN = 12  # configs that may fail before any works
 
 
@@ -45,7 +46,7 @@ class Hunt:
         return list(itertools.islice(filter(self._space.admits, configs), count))
 
     def run(self, deadline: Callable[[], float], most: float, report: Callable[[], None]) -> None:
-        """The first few proposals are the likeliest winners, and are tried however long they take to build."""
+        """The first few proposals are the likeliest winners, so a GPU tries them even if their builds end late."""
         while self.trials < most and time.monotonic() < (end := deadline()):
             report()
             if self._judge.device.kind == "gpu" or not self._waiting:
@@ -62,7 +63,7 @@ class Hunt:
             if not self._times and len(self.failures) >= _BARREN:
                 return
         for proposal, builds in self._waiting:
-            if proposal.rank < _FAVOURITES:
+            if proposal.rank < _FAVOURITES and self._judge.device.kind == "gpu" and (self.best or 0) < _QUICK_SECONDS:
                 self._try(proposal, builds)
 
     def _compile_ahead(self, deadline: float, most: float) -> None:

@@ -5,6 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
+from msgspec.structs import replace
+
 from autotune.backends.device import Device
 from autotune.errors import CompileError, Error, TrialError, WrongResultError
 from autotune.kernels.family import Family
@@ -105,17 +107,13 @@ class Judge:
                 verdict.entry = same[0] if same else entry
                 break
 
-        wrong = [config for config, error in verdict.rejected if isinstance(error, WrongResultError)]
-        unproven = [config for config, error in verdict.rejected if config not in wrong]
-        beaten = [
-            entry
-            for entry, config in zip(stored, holders, strict=True)
-            if config in wrong or (verdict.entry and config not in unproven)
-        ]
+        # An entry that fails is marked, not removed: the fault may be the driver's, and pass with it.
+        reasons = [next((str(error) for c, error in verdict.rejected if c == config), "") for config in holders]
+        kept = [replace(entry, failure=reason[:200]) for entry, reason in zip(stored, reasons, strict=True) if reason]
         if verdict.entry:
-            table.change([verdict.entry], {verdict.entry.source.name: text.encode()}, beaten)
-        elif beaten:
-            table.change([], {}, beaten)
+            table.change([*kept, verdict.entry], {verdict.entry.source.name: text.encode()}, stored)
+        elif kept:
+            table.change(kept, {})
         return verdict
 
     def _race(self, problem: Any, entrants: list[Config], verdict: Verdict) -> list[Timing]:

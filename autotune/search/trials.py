@@ -14,6 +14,7 @@ from autotune.kernels.space import Config
 from autotune.search.timing import Timing, interleave, repeats_for, stopwatch
 
 _RECHECK_SECONDS = 0.03
+_LONG_SECONDS = 0.3  # a run this long is its own average
 _HOPELESS = 1.3  # times the best so far
 
 
@@ -58,13 +59,15 @@ def trial(subject: Subject, config: Config, best: float | None) -> float:
     rig, launch = _rig(subject), _launcher(subject, config)
     rig.screen(launch)
     work = functools.partial(launch, *rig.scalars)
-    if best is None:
-        measure = stopwatch(rig.context, rig.stream, work)
-    else:
-        measure = rig.context.stopwatch(rig.stream, work, repeats_for(rig.context, 2 * best))
-        if (rough := measure()) > _HOPELESS * best:
-            return _plausible(subject, rough)
+    repeats = repeats_for(rig.context, 2 * best) if best else 1
+    measure = rig.context.stopwatch(rig.stream, work, repeats)
+    rough = measure()
+    if best and rough > _HOPELESS * best:
+        return _plausible(subject, rough)
     rig.examine(launch)
+    if rough > _LONG_SECONDS:
+        return _plausible(subject, rough)
+    measure = measure if best else stopwatch(rig.context, rig.stream, work)
     (timing,) = interleave([measure], 0.02 if subject.device.kind == "gpu" else 0.1, range(1, 3))
     return _plausible(subject, min(timing.samples))
 
@@ -83,8 +86,11 @@ def race(subject: Subject, configs: Sequence[Config]) -> list[Timing]:
     """Time configs that have just been checked."""
     rig = _rig(subject)
     works = [functools.partial(_launcher(subject, config), *rig.scalars) for config in configs]
-    stopwatches = [stopwatch(rig.context, rig.stream, work) for work in works]
-    timings = interleave(stopwatches, 0.15 if subject.device.kind == "gpu" else 1.5, range(3, 15))
+    timings = interleave([rig.context.stopwatch(rig.stream, work, 1) for work in works], 0, range(1, 1))
+    if min(timing.seconds for timing in timings) < _LONG_SECONDS:
+        repeats = [repeats_for(rig.context, timing.seconds) for timing in timings]
+        stopwatches = [rig.context.stopwatch(rig.stream, *pair) for pair in zip(works, repeats, strict=True)]
+        timings = interleave(stopwatches, 0.15 if subject.device.kind == "gpu" else 1.5, range(3, 15))
     for timing in timings:
         _plausible(subject, min(timing.samples))
     return timings

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from autotune.kernels.space import Config
 from autotune.search.builder import COMPILE_SECONDS
 from autotune.search.hunt import Hunt
 from autotune.search.judge import Judge, Verdict
+from autotune.search.log import TrialLog
 from autotune.search.proposals import SAMPLERS, Proposals
 from autotune.search.space import Pins, Space
 from autotune.store.dispatch import by_prediction, searched_tables
@@ -36,7 +38,12 @@ class Settings:
     pins: Pins = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not (self.budget > 0 and self.trials > 0 and min(self.budget, self.trials) < math.inf):
+        if not (
+            isinstance(self.budget, Real)
+            and self.budget > 0
+            and self.trials > 0
+            and min(self.budget, self.trials) < math.inf
+        ):
             raise InputError("the budget and the number of trials must be above zero, and one of them finite")
         if self.sampler not in SAMPLERS:
             raise InputError(f"unknown sampler {self.sampler!r}; choose from {', '.join(SAMPLERS)}")
@@ -74,9 +81,12 @@ class Tuner:
             require_memory(device, problem.array_bytes)
         for problem in {problem.kind: problem for problem in problems}.values():
             Space(family, device, problem, settings.pins)
-        self._tuned = {entry.problem for entry in self.table.read()}
+        self._tuned = {
+            e.problem for e in self.table.read() if not e.failure and family.plan(device, e.problem, e.config)
+        }
         self.table.require_writable()
-        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem in self._tuned)
+        effort = {problem: len(TrialLog(family, device, problem).read()) for problem in self._tuned & set(problems)}
+        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: effort.get(problem, -1))
         self._reached = 0
         self._built: dict[object, set[Hashable]] = defaultdict(set)
         self._closing = _LEAST_SECONDS[device.kind] * 0.6  # what a final takes beyond its runs; the last one's
@@ -87,16 +97,15 @@ class Tuner:
         return [problem for problem in self.problems[self._reached :] if problem not in self._tuned]
 
     def run(self, report: Callable[[Progress], None], started: float) -> Iterator[Outcome]:
-        """Untuned problems go first, so the same command goes on where it stopped. Each is stored as it ends."""
+        """Untuned problems go first, then the least tried, so the same command goes on where it stopped."""
         deadline, least = started + self.settings.budget, _LEAST_SECONDS[self.device.kind]
         with Judge(self.family, self.device) as judge:
             for problem in self.problems:
                 left = deadline - time.monotonic()
                 if self._reached and left < least / 2:
                     break
-                outcome = self._tune(
-                    judge, problem, min(left, max(least, left / (len(self.problems) - self._reached))), report
-                )
+                share = max(least, left / (len(self.problems) - self._reached))
+                outcome = self._tune(judge, problem, min(left, share), report)
                 self._reached += 1
                 yield outcome
                 if outcome.failure and not self._built[problem.form]:  # nothing builds or runs here

@@ -75,7 +75,7 @@ def choose(
 
 
 def _usable(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
-    key = (device, entry.identity, entry.source, entry.driver, entry.compiler)
+    key = (device, entry.identity, entry.source, entry.driver, entry.compiler, entry.failure)
     if key not in _checked:
         state = state_of(family, device, entry)
         _checked[key] = state == "current" or (state == "stale" and _passes_small_check(family, device, entry))
@@ -83,11 +83,12 @@ def _usable(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
 
 
 def _passes_small_check(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
-    small = [p for p in family.awkward(entry.problem, entry.config) if p.form == entry.problem.form]
+    served = [
+        problem for problem in family.awkward(entry.problem, entry.config) if family.plan(device, problem, entry.config)
+    ]
+    problem = max((p for p in served if p.form == entry.problem.form), key=lambda p: p.flops, default=entry.problem)
     try:
-        for problem in sorted(small, key=lambda p: p.flops)[-1:]:
-            if plan := family.plan(device, problem, entry.config):
-                family.rig(open_device(device), problem).verify(plan)
+        family.rig(open_device(device), problem).verify(family.variant(device, problem, entry.config).plan())
     except (CompileError, WrongResultError) as error:
         _warn(f"the stale entry for {entry.problem} is skipped: {error}")
         return False

@@ -7,7 +7,7 @@ from autotune.kernels.family import Family
 from autotune.kernels.space import Config
 from autotune.store.table import Entry, Source
 
-State = Literal["current", "stale", "retired"]
+State = Literal["current", "stale", "failed", "retired"]
 
 
 def make_entry(
@@ -24,6 +24,8 @@ def make_entry(
 def state_of(family: Family[Any], device: Device, entry: Entry[Any]) -> State:
     if not family.plan(device, entry.problem, entry.config):
         return "retired"
+    if entry.failure:
+        return "failed"
     source = Source.of(entry.problem, family.listing(device, entry.problem, entry.config), device.suffix)
     same = (entry.source.sha256, entry.driver, entry.compiler) == (source.sha256, device.driver, device.compiler)
     return "current" if same else "stale"

@@ -35,7 +35,7 @@ class Source(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return cls(f"{slug(problem)}-{digest[:8]}{suffix}", digest)
 
 
-class Entry(msgspec.Struct, Generic[P], frozen=True, forbid_unknown_fields=True):
+class Entry(msgspec.Struct, Generic[P], frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A winner. `spread` is the interquartile range of its times over their median; `error` is relative."""
 
     problem: P
@@ -47,6 +47,7 @@ class Entry(msgspec.Struct, Generic[P], frozen=True, forbid_unknown_fields=True)
     driver: str
     compiler: str
     clocks: dict[str, int]
+    failure: str = ""  # why it last failed verification, if it did
 
     @property
     def identity(self) -> tuple[P, frozenset[tuple[str, int | str]]]:

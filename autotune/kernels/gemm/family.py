@@ -1,5 +1,7 @@
 """GEMM as the search and the store see it."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -39,7 +41,7 @@ class Gemm(Family[GemmProblem]):
     ) -> GemmProblem:
         if unknown:
             raise InputError(f"gemm has no option {min(unknown)!r}; it has dtype, precision, layout and batch")
-        layout = "".join(layout.split()) if isinstance(layout, str) else ",".join(layout)
+        layout = ",".join(map(str, layout)) if isinstance(layout, list | tuple) else "".join(str(layout).split())
         return dense_problem(size, _dtype_name(dtype), str(precision).lower(), layout.lower(), batch)
 
     def require(self, device: Device, problem: GemmProblem) -> None:
@@ -62,20 +64,20 @@ class Gemm(Family[GemmProblem]):
         return GemmRig(context, problem)
 
     def awkward(self, problem: GemmProblem, config: Config) -> Iterator[GemmProblem]:
-        """Ragged edges on all sides, with each operand in both layouts, aligned and not."""
+        """Ragged edges: in the problem's own form, and with each operand in both layouts, aligned and not."""
         tile_m, tile_n, tile_k = (int(config.get(f"tile_{side}", 32)) for side in "mnk")
         shapes = [(5, 3, 1, 2), (tile_m + 1, 2 * tile_n - 1, 5 * tile_k + 3, 1), (2 * tile_m + 8, 8, 3 * tile_k, 3)]
         flipped = ",".join("col" if problem.row_major(name) else "row" for name in "ab")
-        for layout in (problem.layout, flipped):
-            for aligned in ("abc", ""):
-                for m, n, k, batch in shapes:
-                    yield replace(problem, m=m, n=n, k=k, batch=batch, layout=layout, aligned=aligned)
+        forms = [(problem.layout, problem.aligned), *itertools.product((problem.layout, flipped), ("abc", ""))]
+        for (layout, aligned), (m, n, k, batch) in itertools.product(dict.fromkeys(forms), shapes):
+            yield replace(problem, m=m, n=n, k=k, batch=batch, layout=layout, aligned=aligned)
 
 
 def _dtype_name(dtype: Any) -> str:
-    if dtype is None:
-        return "float32"
-    return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).lower().removeprefix("torch.")
+    """Of NumPy's or PyTorch's dtype, or of any of their names."""
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        return "float32" if dtype is None else np.dtype(dtype).name
+    return str(dtype).lower().removeprefix("torch.")
 
 
 GEMM = Gemm()

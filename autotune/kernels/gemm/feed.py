@@ -14,7 +14,7 @@ from autotune.backends.device import Device
 from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum, round_up, where
 from autotune.kernels.gemm.problem import ANY_SHAPE, GemmProblem, Shape
 from autotune.kernels.gemm.schedule import LAUNCH_SECONDS
-from autotune.kernels.gemm.variant import Arguments, matrix_arguments
+from autotune.kernels.gemm.variant import Arguments, matrix_arguments, matrix_count
 from autotune.kernels.plan import Integer, Launch, Pointer
 
 _THREADS = 256
@@ -84,11 +84,11 @@ class Feed:
         for name, side in zip("ab", ANY_SHAPE, strict=False):
             lines, length = self.problem.lines(name, ANY_SHAPE._replace(k=self.depth))
             array, pitch, step = name, Expr(f"ld{name}"), Expr(f"step_{name}")
-            batched = (step > 0) | (step < 0)
+            matrices = matrix_count(name)
             if name in self.copied:  # long lines start on cache lines
                 array, pitch = f"packed_{name}", round_up(length, where(length > 256, 64, 8))
-                step = where(batched, lines * pitch, 0)
-            operands[name] = Fed(array, side, lines, length, where(batched, ANY_SHAPE.batch, 1), pitch, step)
+                step = where(matrices > 1, lines * pitch, 0)
+            operands[name] = Fed(array, side, lines, length, matrices, pitch, step)
         return operands
 
     @property

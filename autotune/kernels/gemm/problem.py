@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -166,7 +166,7 @@ def describe(
 def dense_problem(size: int | Sequence[int], dtype: str, precision: str, layout: str, batch: int) -> GemmProblem:
     """The problem of a call on freshly allocated arrays."""
     try:
-        sides = [*map(operator.index, size if isinstance(size, Sequence) else [size])]
+        sides = [*map(operator.index, size if isinstance(size, Iterable) else [size])]
         m, n, k = sides * 3 if len(sides) == 1 else sides
         batch = operator.index(batch)
     except (TypeError, ValueError):

@@ -6,11 +6,11 @@ from dataclasses import replace
 from msgspec import structs
 
 from autotune.backends.device import Device
-from autotune.kernels.expr import Expr, Number, ceil_div, maximum, round_up, where
+from autotune.kernels.expr import Number, ceil_div, maximum, round_up, where
 from autotune.kernels.gemm.problem import ANY_SHAPE, GemmProblem, Shape
 from autotune.kernels.gemm.schedule import LAUNCH_SECONDS
 from autotune.kernels.gemm.tiled import Tiled
-from autotune.kernels.gemm.variant import Arguments, matrix_arguments
+from autotune.kernels.gemm.variant import Arguments, matrix_arguments, matrix_count
 from autotune.kernels.plan import Integer, Launch, Plan, Pointer
 
 _SIDE = 32  # of the square that a block copies
@@ -45,8 +45,7 @@ class Repacked(Tiled):
         inputs: Arguments = {}
         arguments: Arguments = {"k": Integer(k)} | self.start_arguments
         for name in self.copied:
-            side, step, packed = ANY_SHAPE["ab".index(name)], Expr(f"step_{name}"), f"packed_{name}"
-            matrices = where((step > 0) | (step < 0), ANY_SHAPE.batch, 1)  # a broadcast operand is copied once
+            side, matrices, packed = ANY_SHAPE["ab".index(name)], matrix_count(name), f"packed_{name}"
             pitch, share = round_up(side, 32), matrices * ceil_div(side, _SIDE) * ceil_div(k, _SIDE)
             workspaces[packed] = matrices * k * pitch * self.problem.itemsize
             guard, blocks = guard & (maximum(side, k) < 2**30), blocks + share

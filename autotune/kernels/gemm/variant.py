@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
-from autotune.kernels.expr import Expr, Number
+from autotune.kernels.expr import Expr, Number, where
 from autotune.kernels.gemm.problem import ANY_SHAPE, GemmProblem, Shape
 from autotune.kernels.plan import Argument, Integer, Launch, Plan, Pointer, Scalar
 from autotune.kernels.space import Variant
@@ -15,6 +15,12 @@ def matrix_arguments(name: str) -> Arguments:
     """An operand, the elements between its lines, and those between its matrices."""
     strides = {size: Integer(Expr(size), wide=True) for size in (f"ld{name}", f"step_{name}")}
     return {name: Pointer(name, "element" if name == "c" else "const element"), **strides}
+
+
+def matrix_count(name: str) -> Number:
+    """How many distinct matrices an operand has: one, if it is broadcast."""
+    step = Expr(f"step_{name}")
+    return where((step > 0) | (step < 0), ANY_SHAPE.batch, 1)
 
 
 INPUTS: Arguments = matrix_arguments("a") | matrix_arguments("b")
