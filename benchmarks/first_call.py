@@ -18,7 +18,7 @@ CALL = """
 import time
 start = time.perf_counter()
 import autotune
-assert autotune.load("gemm", 1024, device=DEVICE, require="exact")(a, a)[0, 0] == 1024
+assert float(autotune.load("gemm", 1024, device=DEVICE, require="exact")(a, a)[0, 0]) == 1024
 print(time.perf_counter() - start)
 """
 

@@ -67,7 +67,7 @@ def bench(family: Family[Any], device: Device, problem: Any, root: Path, *, naiv
         peers.append(Peer("naive", rig.launcher(baseline.plan())))
     errors = [rig.error(peer.launch) for peer in peers]
     stopwatches = [_stopwatch(rig, launch) for launch in (ours, *(peer.launch for peer in peers))]
-    seconds, rounds = (0.2, range(5, 25)) if device.kind == "gpu" else (8.0, range(5, 15))
+    seconds, rounds = (0.2, range(5, 25)) if device.kind == "gpu" else (12.0, range(3, 15))
     timing, *theirs = interleave(stopwatches, seconds, rounds)
 
     rate = problem.flops / timing.seconds
