@@ -58,6 +58,12 @@ def test_a_terminal_gets_a_progress_bar_and_a_table(cpu):
     assert re.search(r"over default.*error.*saved as.*64x64x64 float32.*Saved in", screen.decode(), re.DOTALL)
 
 
+def test_the_example_runs(tuned):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    subprocess.run([sys.executable, ROOT / "examples" / "multiply.py"], env=environment, check=True)
+    assert list(tuned.glob("*/gemm/dispatch.json"))
+
+
 def test_tune_works_from_a_script_without_a_guard(cpu, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
