@@ -60,6 +60,8 @@ def random_config(kind, device, problem, seed):
             copies = (variant.tile_m + variant.tile_n) * variant.tile_k // variant.threads
             if products > (2048 if device.kind == "gpu" else 128) or copies > (64 if device.kind == "gpu" else 12):
                 continue
+            if variant.thin_edges and "PoCL" in device.compiler:  # PoCL 5 crashes on barriers in alternative loops
+                continue
             if variant.least_registers > variant.register_limit and device.kind == "gpu":
                 continue
         if kind.name == "mma" and (

@@ -72,7 +72,7 @@ def test_an_entry_whose_guard_refuses_the_call_is_passed_over(tuned):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda text: text[: len(text) // 2], "truncated"),
+        (lambda text: text[: len(text) // 2], "is damaged"),
         (lambda text: "", "truncated"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "format 2"),
         (lambda text: text.replace('"seconds": 0.001', '"seconds": "fast"'), "entries[0].seconds"),

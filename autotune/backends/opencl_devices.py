@@ -66,6 +66,8 @@ def _kind(handle: Any) -> str:
 @functools.cache
 def describe(handle: Any) -> Device:
     extensions = handle.extensions.split()
+    if "PoCL" in handle.platform.version:  # it lists the extension, but lacks its block reads
+        extensions = [extension for extension in extensions if extension != _FEATURES["block_reads"]]
     return Device(
         id=next((name for name, known in handles().items() if known == handle), "opencl"),
         name=handle.name.strip(),
