@@ -18,6 +18,8 @@ from autotune.backends.device import Device
 from autotune.backends.interface import Call, Context, Run, Slot, build
 from autotune.errors import CompileError
 
+_BUILDING = threading.Lock()  # a build silences the compiler's warnings, which only one thread may do at a time
+
 
 @dataclass(frozen=True, slots=True)
 class Pointer:
@@ -96,7 +98,8 @@ class OpenclContext(Context):
         return self._kernels[call.source]
 
     def bind(self, calls: Sequence[Call], slots: Sequence[str]) -> Run:
-        kernels = [self._kernel(call, slots) for call in calls]
+        with _BUILDING:
+            kernels = [self._kernel(call, slots) for call in calls]
 
         def run(queue: Queue, *values: Any) -> None:
             given = [(value.buffer, value.offset) if type(value) is Pointer else (value,) for value in values]
