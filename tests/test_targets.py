@@ -49,14 +49,15 @@ def test_nvidia_default_does_not_spill(name, dtype):
 
 @pytest.mark.skipif(not shutil.which("ocloc"), reason="ocloc is not installed")
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_arc_kernel_compiles_without_spills_or_local_memory(layout, tmp_path):
+def test_arc_kernels_compile_without_spills(layout, tmp_path):
     device, problem = target("arc-a750"), GEMM.problem(4096, layout=layout)
     config = next(config for config in GEMM.defaults(device, problem) if config["variant"] == "subgroup")
-    source = GEMM.plan(device, problem, config).sources[0]
-    assert "intel_sub_group_block_read" in source or layout == "col,col"  # there, a lane has one row of A
-    assert "SHARED " not in source.partition("__kernel")[2]
-    (tmp_path / "k.cl").write_text(source)
-    command = ["ocloc", "compile", "-file", "k.cl", "-device", "acm-g10", "--format", "zebin"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "Build succeeded" in done.stdout
-    assert "spill" not in done.stdout.lower()
+    subgroup = GEMM.plan(device, problem, config).sources[0]
+    assert "intel_sub_group_block_read" in subgroup or layout == "col,col"  # there, a lane has one row of A
+    assert "SHARED " not in subgroup.partition("__kernel")[2]
+    for source in (subgroup, GEMM.default(device, problem)[1].code):
+        (tmp_path / "k.cl").write_text(source)
+        command = ["ocloc", "compile", "-file", "k.cl", "-device", "acm-g10", "--format", "zebin"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert "Build succeeded" in done.stdout
+        assert "spill" not in done.stdout.lower()

@@ -12,6 +12,7 @@ from autotune.kernels.plan import Launch, Plan
 from autotune.kernels.space import Parameter, Rules, Value
 
 _SIDES = (128, 4, 8, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
+_INTEL_REGISTERS = 96  # of 128: its compiler spills well before they are all in use
 _THREAD_SIDES = (8, 1, 2, 4, 6, 10, 12, 16)
 
 
@@ -89,7 +90,8 @@ class Tiled(Scheduled):
 
     @property
     def register_limit(self) -> Number:
-        return register_limit(self.device, self.threads * self.resident)
+        limit = register_limit(self.device, self.threads * self.resident)
+        return minimum(limit, _INTEL_REGISTERS) if "block_reads" in self.device.features else limit
 
     @property
     def least_registers(self) -> Number:
@@ -167,6 +169,7 @@ class Tiled(Scheduled):
         waste = 1.03 + 0.1 / (warps * self.resident / 4) + 0.02 * (warps % 4 > 0) + 0.1 * (self.stages == 1)
         waste += 0.05 * self.k_inner("a") + 0.05 * self.k_inner("b")  # the compiler finds no good order of registers
         waste += 0.04 * (self.async_copy == 0) * self.can_copy
+        waste += 0.3 * ("block_reads" in device.features)  # the fastest known kernels for Arc use no local memory
         waste += 0.3 * (self.least_registers + fragments > self.register_limit)
         step = maximum(issued, bank_bound) * waste * self.threads / (device.fma_per_clock * device.clock_mhz * 1e6)
         lone_step = maximum(step * maximum(1, 4 / warps), MEMORY_LATENCY / maximum(1, self.stages - 1))
