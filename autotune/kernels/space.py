@@ -1,7 +1,7 @@
 """Parameter spaces. A variant declares its parameters and rules once, for one config or for thousands at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -105,6 +105,11 @@ class Variant(ABC):
             if value not in allowed or type(value) is not type(allowed[0]):
                 return f"{name} cannot be {value!r}"
         return self.obstacle() or next((f"needs {rule}" for rule, holds in self.rules() if not holds), None)
+
+
+def fingerprint(config: Mapping[str, Value]) -> Hashable:
+    """Equal for equal configs, whatever the order of their parameters."""
+    return frozenset(config.items())
 
 
 def spell(config: Mapping[str, Value]) -> str:

@@ -15,6 +15,16 @@ COMPILE_SECONDS = 60.0
 _MOST_WORKERS = 14  # each takes about 150 MB
 
 
+def all_done(builds: Iterable[Future[None]]) -> bool:
+    return all(build.done() for build in builds)
+
+
+def require_built(builds: Iterable[Future[None]]) -> None:
+    """Wait for them, and raise CompileError if one failed."""
+    for build in builds:
+        build.result()
+
+
 class Builder:
     def __init__(self, device: Device) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

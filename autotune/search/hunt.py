@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from autotune.errors import Error
-from autotune.kernels.space import Config, spell
+from autotune.kernels.space import Config, fingerprint, spell
 from autotune.search import trials
+from autotune.search.builder import all_done, require_built
 from autotune.search.judge import FAILURES, Judge
 from autotune.search.log import Record, TrialLog
 from autotune.search.proposals import Proposal, Proposals
@@ -24,14 +25,14 @@ class Hunt:
         self._judge, self._space, self._proposals, self._built = judge, space, proposals, built
         self._log = TrialLog(space.family, space.device, space.problem)
         self._waiting: list[tuple[Proposal, list[Future[None]]]] = []
-        self._times: dict[frozenset[tuple[str, int | str]], Record] = {}
+        self._times: dict[Hashable, Record] = {}
         self.trials = 0
         self.failures: list[tuple[Config, Error]] = []
         self._resume()
 
     def _resume(self) -> None:
         """A log of nothing but failures speaks of the machine as it was, not of the configs."""
-        latest = {frozenset(record.config.items()): record for record in self._log.read()}
+        latest = {fingerprint(record.config): record for record in self._log.read()}
         records = {key: record for key, record in latest.items() if self._space.allows(record.config)}
         self._times = {key: record for key, record in records.items() if record.seconds}
         for record in records.values() if self._times else ():
@@ -51,7 +52,7 @@ class Hunt:
             report()
             if self._judge.device.kind == "gpu" or not self._waiting:
                 self._compile_ahead(end, most)
-            if ready := next((item for item in self._waiting if all(build.done() for build in item[1])), None):
+            if ready := next((item for item in self._waiting if all_done(item[1])), None):
                 self._waiting.remove(ready)
                 self._try(*ready)
             elif filler := self._filler(most):
@@ -68,12 +69,12 @@ class Hunt:
 
     def _compile_ahead(self, deadline: float, most: float) -> None:
         """Fill the compilers. Proposals that need none are tried first, so that the sampler learns from them."""
-        slots, ready = self._judge.builder.slots, sum(all(b.done() for b in builds) for _, builds in self._waiting)
+        slots, ready = self._judge.builder.slots, sum(all_done(builds) for _, builds in self._waiting)
         while len(self._waiting) < slots + ready and ready < 2 and self.trials + len(self._waiting) < most:
             if not (proposal := self._proposals.ask(deadline=deadline)):
                 return
             builds = self._judge.build(proposal.config, self._space.problem)
-            ready += all(build.done() for build in builds)
+            ready += all_done(builds)
             self._waiting.append((proposal, builds))
 
     def _filler(self, most: float) -> Proposal | None:
@@ -85,21 +86,20 @@ class Hunt:
         space, config = self._space, proposal.config
         self.trials += 1
         try:
-            for build in builds:
-                build.result()
+            require_built(builds)
             seconds = self._judge.run(trials.trial, space.problem, config, self.best)
         except FAILURES as error:
             self.reject(config, error)
             self._proposals.tell(proposal, None)
         else:
             self._built.add(space.family.variant(space.device, space.problem, config).build)
-            self._times[frozenset(config.items())] = record = Record(config, seconds)
+            self._times[fingerprint(config)] = record = Record(config, seconds)
             self._log.append(record)
             self._proposals.tell(proposal, seconds)
 
     def reject(self, config: Config, error: Error) -> None:
         self.failures.append((config, error))
-        self._times.pop(frozenset(config.items()), None)
+        self._times.pop(fingerprint(config), None)
         self._log.append(Record(config, failure=str(error)[:2000]))
 
     def excuse(self) -> str:

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from autotune.backends.device import Device
 from autotune.errors import CompileError, Error, TrialError, WrongResultError
 from autotune.kernels.family import Family
-from autotune.kernels.space import Config
+from autotune.kernels.space import Config, fingerprint
 from autotune.search import trials
-from autotune.search.builder import Builder
+from autotune.search.builder import Builder, require_built
 from autotune.search.timing import Timing
 from autotune.search.worker import Worker
 from autotune.store.entries import make_entry, state_of
@@ -54,10 +54,8 @@ class Judge:
 
     def prepare(self, problem: Any) -> Future[None]:
         """Have the worker start, if it must, and set the problem up, while the caller goes on."""
-        subject, limit = (
-            trials.Subject(self.family, self.device, problem),
-            _SETUP_SECONDS + 10 * self._poor_run(problem),
-        )
+        subject = trials.Subject(self.family, self.device, problem)
+        limit = _SETUP_SECONDS + 10 * self._poor_run(problem)
         return self._background.submit(self._worker.call, limit, trials.prepare, subject)
 
     def run(self, function: Callable[..., T], problem: Any, *arguments: Any, runs: int = 8) -> T:
@@ -87,7 +85,7 @@ class Judge:
         entrants, errors = [], []
         for config, needed in zip(everyone, builds, strict=True):
             try:
-                _await(needed)
+                require_built(needed)
                 errors.append(self.run(trials.check, problem, config))
                 entrants.append(config)
             except FAILURES as error:
@@ -127,9 +125,9 @@ class Judge:
 
     def _is_sound(self, problem: Any, config: Config, verdict: Verdict) -> bool:
         awkward = tuple(self.family.awkward(problem, config))
-        if (key := (awkward, frozenset(config.items()))) not in self._sound:
+        if (key := (awkward, fingerprint(config))) not in self._sound:
             try:
-                _await(self.build(config, *awkward))
+                require_built(self.build(config, *awkward))
                 self.run(trials.check_elsewhere, problem, config, awkward)
             except FAILURES as error:
                 verdict.rejected.append((config, error))
@@ -138,10 +136,5 @@ class Judge:
         return True
 
 
-def _await(builds: Sequence[Future[None]]) -> None:
-    for build in builds:
-        build.result()
-
-
 def _distinct(configs: Sequence[Config]) -> list[Config]:
-    return list({frozenset(config.items()): config for config in configs}.values())
+    return list({fingerprint(config): config for config in configs}.values())

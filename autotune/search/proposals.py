@@ -10,7 +10,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
-from autotune.kernels.space import Config
+from autotune.kernels.space import Config, fingerprint
 from autotune.search.sampler import ValidSetSampler, to_params
 from autotune.search.space import Space
 
@@ -52,7 +52,7 @@ class Proposals:
         self._study.add_trial(
             optuna.create_trial(params=params, distributions=distributions, value=seconds, state=state)
         )
-        self._tried.add(frozenset(config.items()))
+        self._tried.add(fingerprint(config))
 
     def ask(self, built: Collection[Hashable] | None = None, deadline: float = math.inf) -> Proposal | None:
         """With `built`, only a config that needs no other build."""
@@ -65,7 +65,7 @@ class Proposals:
             for name, values in self._space.choices[variant].items():
                 config[name] = trial.suggest_categorical(f"{variant}.{name}", values)  # type: ignore[assignment]
             if self._is_new(config):
-                self._tried.add(frozenset(config.items()))
+                self._tried.add(fingerprint(config))
                 return Proposal(config, trial, len(self._tried) - 1)
             self._study.tell(trial, state=TrialState.PRUNED)
         return None
@@ -74,7 +74,7 @@ class Proposals:
         self._study.tell(proposal.trial, seconds, TrialState.FAIL if seconds is None else TrialState.COMPLETE)
 
     def _is_new(self, config: Config) -> bool:
-        return frozenset(config.items()) not in self._tried and self._space.admits(config)
+        return fingerprint(config) not in self._tried and self._space.admits(config)
 
     def _prepare(self, built: Collection[Hashable] | None) -> bool:
         while self._seeds and built is None:

@@ -164,4 +164,4 @@ class _Features:
 
     def __call__(self, block: Variant) -> np.ndarray:
         scaled = (self._raw(block) - self._low)[:, self._kept] / self._span
-        return np.column_stack([np.nan_to_num(scaled, nan=0.5), np.zeros(len(scaled))][: 1 + (not self._kept.any())])
+        return np.nan_to_num(scaled, nan=0.5) if self._kept.any() else np.zeros((len(scaled), 1))

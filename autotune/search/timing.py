@@ -27,7 +27,7 @@ class Timing(NamedTuple):
 
     def over(self, other: "Timing") -> float:
         """This time over the other's: the median of the rounds' ratios."""
-        return float(np.median([mine / theirs for mine, theirs in zip(self.samples, other.samples, strict=False)]))
+        return float(np.median([mine / theirs for mine, theirs in zip(self.samples, other.samples, strict=True)]))
 
 
 def repeats_for(context: Context, seconds: float) -> int:

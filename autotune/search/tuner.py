@@ -23,6 +23,7 @@ from autotune.search.space import Pins, Space
 from autotune.store.dispatch import by_prediction, searched_tables
 from autotune.store.table import Entry, Table, tables_in
 
+_DEFAULTS = 5  # builds among the seeds
 _FINALISTS = 3
 _FINALS = 5  # at most, if all finalists keep failing on other shapes
 _RUNS_IN_A_FINAL = 6
@@ -155,8 +156,10 @@ class Tuner:
         by_build: dict[Hashable, Config] = {}
         for config in family.defaults(device, problem):
             by_build.setdefault(family.variant(device, problem, config).build, config)
+            if len(by_build) == _DEFAULTS:
+                break
         defaults = list(by_build.values())
-        configs = [e.config for e in near[:2]] + defaults[:3] + [e.config for e in near[2:8] + far[:2]] + defaults[3:5]
+        configs = [e.config for e in near[:2]] + defaults[:3] + [e.config for e in near[2:8] + far[:2]] + defaults[3:]
         return [family.variant(device, problem, config).config for config in configs]
 
     def _foreign_entries(self) -> list[Entry[Any]]:

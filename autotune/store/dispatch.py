@@ -13,7 +13,7 @@ from autotune.backends.discovery import open_device
 from autotune.errors import CompileError, InputError, UntunedWarning, WrongResultError
 from autotune.kernels.family import Family
 from autotune.kernels.plan import Plan
-from autotune.kernels.space import Config
+from autotune.kernels.space import Config, fingerprint
 from autotune.paths import resource
 from autotune.store.entries import state_of
 from autotune.store.table import Entry, Table
@@ -44,7 +44,7 @@ def by_prediction(family: Family[Any], device: Device, problem: Any, entries: Se
     for distance, entry in sorted(((problem.distance(e.problem), e) for e in entries), key=lambda pair: pair[0]):
         if distance == math.inf or len(predicted) == _CONSIDERED:
             break
-        if (key := entry.identity[1]) not in predicted:
+        if (key := fingerprint(entry.config)) not in predicted:
             try:
                 here, there = (family.variant(device, p, entry.config).estimate() for p in (problem, entry.problem))
             except InputError:
@@ -83,12 +83,13 @@ def _usable(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
 
 
 def _passes_small_check(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
-    served = [
-        problem for problem in family.awkward(entry.problem, entry.config) if family.plan(device, problem, entry.config)
-    ]
-    problem = max((p for p in served if p.form == entry.problem.form), key=lambda p: p.flops, default=entry.problem)
+    alike = (problem for problem in family.awkward(entry.problem, entry.config) if problem.form == entry.problem.form)
+    served = [problem for problem in alike if family.plan(device, problem, entry.config)]
+    problem = max(served, key=lambda problem: problem.flops, default=entry.problem)
+    plan = family.plan(device, problem, entry.config)
+    assert plan, "a stale entry serves its own problem"
     try:
-        family.rig(open_device(device), problem).verify(family.variant(device, problem, entry.config).plan())
+        family.rig(open_device(device), problem).verify(plan)
     except (CompileError, WrongResultError) as error:
         _warn(f"the stale entry for {entry.problem} is skipped: {error}")
         return False

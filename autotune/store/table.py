@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ import msgspec
 
 from autotune.errors import Error, TableError
 from autotune.kernels.family import Family
+from autotune.kernels.space import fingerprint
 from autotune.paths import replace_file
 
 FORMAT = 1
@@ -50,8 +51,8 @@ class Entry(msgspec.Struct, Generic[P], frozen=True, forbid_unknown_fields=True,
     failure: str = ""  # why it last failed verification, if it did
 
     @property
-    def identity(self) -> tuple[P, frozenset[tuple[str, int | str]]]:
-        return self.problem, frozenset(self.config.items())
+    def identity(self) -> tuple[P, Hashable]:
+        return self.problem, fingerprint(self.config)
 
 
 class _Versioned(msgspec.Struct):
