@@ -36,7 +36,7 @@ def test_tune_load_and_bench(device, tuned):
 @pytest.mark.parametrize(("layout", "batch"), [("row,col", 1), ("col,row", 3)])
 def test_peers_compute_the_same_product(device, layout, batch):
     from autotune.backends.discovery import open_device
-    from autotune.study.peers import gemm_peers
+    from autotune.study.gemm_peers import gemm_peers
 
     rig = GEMM.rig(open_device(device), GEMM.problem((33, 20, 47), layout=layout, batch=batch))
     errors = [rig.error(peer.launch) for peer in gemm_peers(rig)] or pytest.skip("no peer is installed")

@@ -13,7 +13,7 @@ from cupy.cuda import driver, runtime
 
 from autotune.backends import nvrtc
 from autotune.backends.device import Device, Unusable, cuda_features, nvidia_fma_per_clock
-from autotune.backends.interface import Call, Context, Run, Slot, TensorMap, build, require_memory
+from autotune.backends.interface import Call, Context, Resident, Run, Slot, TensorMap, build, require_memory
 
 try:
     from autotune.backends import hopper
@@ -76,7 +76,7 @@ class CudaContext(Context):
     def __init__(self, device: Device) -> None:
         self.device = device
         self._modules: dict[str, Any] = {}  # never unloaded: a captured graph may refer to them
-        self._captured: list[object] = []
+        self._captured: dict[int, object] = {}  # memory that a graph refers to, by `id`
         self._streams = threading.local()
         with cupy.cuda.Device(device.index):
             runtime.free(0)  # makes the primary context current
@@ -114,14 +114,15 @@ class CudaContext(Context):
         values = (ctypes.c_uint64 * len(slots))()
         maps: list[Any] = []
         kept: list[object] = [values]
+        tables = [argument for call in calls for argument in call.arguments if isinstance(argument, Resident)]
 
-        def locate(argument: Slot | TensorMap | np.integer[Any]) -> int:
+        def locate(argument: Slot | TensorMap | Resident | np.integer[Any]) -> int:
             if isinstance(argument, Slot):
                 return ctypes.addressof(values) + 8 * argument.position
             if isinstance(argument, TensorMap):
                 maps.append(hopper.MovingTensorMap(argument))
                 return int(maps[-1].location)
-            kept.append(constant := ctypes.c_int64(int(argument)))
+            kept.append(constant := ctypes.c_int64(argument.address if isinstance(argument, Resident) else int(argument)))
             return ctypes.addressof(constant)
 
         def prepare(call: Call) -> Callable[[int], None]:
@@ -140,6 +141,8 @@ class CudaContext(Context):
             if current() != primary:
                 self.within(run, stream, *given)
                 return
+            if tables and stream and hopper and runtime.streamIsCapturing(stream) and stream != self.stream():
+                self._captured |= {id(table): table for table in tables}
             with lock:
                 pack(values, 0, *given)
                 for tensor_map in maps:
@@ -161,8 +164,17 @@ class CudaContext(Context):
             require_memory(self.device, [size], runtime.memGetInfo()[0])
             raise
         if stream and hopper and runtime.streamIsCapturing(stream):
-            self._captured.append(memory)
+            self._captured[id(memory)] = memory
         return memory.ptr, memory
+
+    def resident(self, array: np.ndarray) -> Resident:
+        try:
+            memory = self.within(cupy.cuda.Memory, array.nbytes)  # not the pool's, which is ordered on one stream
+        except runtime.CUDARuntimeError:
+            require_memory(self.device, [array.nbytes], self.within(runtime.memGetInfo)[0])
+            raise
+        self.upload(self.stream(), memory.ptr, array)
+        return Resident(memory.ptr, memory)
 
     def upload(self, stream: int, address: int, array: np.ndarray) -> None:
         self.within(runtime.memcpyAsync, address, array.ctypes.data, array.nbytes, runtime.memcpyHostToDevice, stream)

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 
 ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "uint16": 2, "uint32": 4}
+ITEMSIZE |= {"complex64": 8, "complex128": 16}
+PART = {"complex64": "float32", "complex128": "float64"}  # the dtype of a real or an imaginary part
 
 # Older Intel drivers report a PCI id in place of the model.
 _PCI_NAMES = {"0x56a0": "Arc A770", "0x56a1": "Arc A750", "0x56a2": "Arc A580", "0x56a5": "Arc A380"}

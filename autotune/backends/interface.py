@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.backends.device import ITEMSIZE, Device
+from autotune.backends.device import ITEMSIZE, PART, Device
 from autotune.errors import TooLargeError
 from autotune.paths import cache_folder, replace_file
 
@@ -45,6 +45,11 @@ class View(NamedTuple):
         """Another view of the same memory, starting `offset` elements on."""
         return View(self.address + offset * ITEMSIZE[self.dtype], tuple(shape), tuple(strides), self.dtype, self.owner)
 
+    @property
+    def parts(self) -> "View":
+        """A complex view as a real one, with a last axis of two."""
+        return View(self.address, (*self.shape, 2), (*(2 * s for s in self.strides), 1), PART[self.dtype], self.owner)
+
     def broadcast(self, shape: Sequence[int]) -> "View":
         lead = len(shape) - len(self.shape)
         kept = [
@@ -75,6 +80,14 @@ class TensorMap:
     box: tuple[int, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Resident:
+    """An argument that is a table in device memory. It is freed with this object, once running kernels have ended."""
+
+    address: Address
+    owner: object
+
+
 @dataclass(frozen=True)
 class Call:
     """One kernel launch, over a one-dimensional grid."""
@@ -84,7 +97,7 @@ class Call:
     blocks: int
     threads: int
     shared_bytes: int
-    arguments: Sequence[Slot | TensorMap | np.integer[Any]]
+    arguments: Sequence[Slot | TensorMap | Resident | np.integer[Any]]
 
 
 def binary_path(device: Device, source: str) -> Path:
@@ -135,6 +148,10 @@ class Context(ABC):
     @abstractmethod
     def allocate(self, stream: Stream, size: int) -> tuple[Address, object]:
         """Memory for work on `stream`, and its owner, which may be dropped once that work is enqueued."""
+
+    @abstractmethod
+    def resident(self, array: np.ndarray) -> Resident:
+        """A copy of a contiguous array, for kernels on any stream to read."""
 
     @abstractmethod
     def upload(self, stream: Stream, address: Address, array: np.ndarray) -> None:

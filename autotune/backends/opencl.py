@@ -15,7 +15,7 @@ import pyopencl.tools
 
 from autotune.backends import opencl_devices
 from autotune.backends.device import Device
-from autotune.backends.interface import Call, Context, Run, Slot, build
+from autotune.backends.interface import Call, Context, Resident, Run, Slot, build
 from autotune.errors import CompileError
 
 _BUILDING = threading.Lock()  # a build silences the compiler's warnings, which only one thread may do at a time
@@ -92,7 +92,7 @@ class OpenclContext(Context):
             types: list[Any] = []  # without them, PyOpenCL takes 14 µs to recognise each number
             for argument in call.arguments:
                 kind = slots[argument.position] if isinstance(argument, Slot) else type(argument)
-                types += [None, np.int64] if kind == "pointer" else [kind]
+                types += [None, np.int64] if kind in ("pointer", Resident) else [kind]
             kernel.set_scalar_arg_dtypes(types)
             self._kernels[call.source] = kernel
         return self._kernels[call.source]
@@ -100,11 +100,12 @@ class OpenclContext(Context):
     def bind(self, calls: Sequence[Call], slots: Sequence[str]) -> Run:
         with _BUILDING:
             kernels = [self._kernel(call, slots) for call in calls]
+        fixed = [[(a.owner, 0) if isinstance(a, Resident) else (a,) for a in call.arguments] for call in calls]
 
         def run(queue: Queue, *values: Any) -> None:
             given = [(value.buffer, value.offset) if type(value) is Pointer else (value,) for value in values]
-            for kernel, call in zip(kernels, calls, strict=True):
-                arguments = [x for a in call.arguments for x in (given[a.position] if type(a) is Slot else (a,))]
+            for kernel, call, groups in zip(kernels, calls, fixed, strict=True):
+                arguments = [x for a in groups for x in (given[a[0].position] if type(a[0]) is Slot else a)]
                 sizes = (call.blocks * call.threads,), (call.threads,)
                 with self._lock:
                     queue.events = [kernel(queue.handle, *sizes, *arguments, wait_for=queue.events)]
@@ -118,6 +119,10 @@ class OpenclContext(Context):
         else:
             buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
         return Pointer(buffer), buffer
+
+    def resident(self, array: np.ndarray) -> Resident:
+        buffer = cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
+        return Resident(Pointer(buffer), buffer)
 
     def upload(self, stream: Queue, address: Pointer, array: np.ndarray) -> None:
         cl.enqueue_copy(stream.handle, address.buffer, array, dst_offset=address.offset, wait_for=stream.events)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from autotune.backends.device import ITEMSIZE, Device
+from autotune.backends.device import ITEMSIZE, PART, Device
 from autotune.backends.interface import Context, Stream, View
 from autotune.kernels.expr import Expr, ceil_div, minimum
 from autotune.kernels.plan import Integer, Launch, Plan, Pointer
@@ -63,6 +63,8 @@ def _numbered(prefix: str, values: Sequence[int]) -> dict[str, int]:
 
 def copy(context: Context, stream: Stream, target: View, source: View) -> None:
     """Copy between views of one shape and dtype."""
+    if target.dtype in PART:
+        target, source = target.parts, source.parts
     order = sorted(range(len(target.shape)), key=lambda axis: -abs(target.strides[axis]))
     shape, *strides = ([numbers[axis] for axis in order] for numbers in (target.shape, target.strides, source.strides))
     for sides, (to, *steps_to), (start, *steps_from) in slabs(shape, strides, _RANK):

@@ -4,9 +4,10 @@ from typing import Any
 
 from autotune.errors import InputError
 from autotune.kernels.family import Family
+from autotune.kernels.fft.family import FFT
 from autotune.kernels.gemm.family import GEMM
 
-FAMILIES: dict[str, Family[Any]] = {family.name: family for family in [GEMM]}
+FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (GEMM, FFT)}
 
 
 def family_named(name: str) -> Family[Any]:

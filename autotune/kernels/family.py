@@ -1,9 +1,12 @@
 """What the search, the store and the commands need to know of a kind of kernel."""
 
+import contextlib
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import numpy as np
 
 from autotune.backends.device import Device
 from autotune.backends.interface import Context
@@ -117,6 +120,13 @@ class Family(ABC, Generic[P]):
             if (plan := self.plan(device, problem, config)) and plan.serves(sizes or problem.sizes):
                 return config, plan
         raise InputError(f"no {self.name} kernel for {problem} fits {device.name}")
+
+
+def dtype_name(dtype: Any, usual: str) -> str:
+    """Of NumPy's or PyTorch's dtype, or of any of their names."""
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        return usual if dtype is None else np.dtype(dtype).name
+    return str(dtype).lower().removeprefix("torch.")
 
 
 _PLANS: dict[object, Plan | None] = {}

@@ -2,20 +2,22 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from autotune.backends import interface
 from autotune.backends.device import Device
-from autotune.backends.interface import Call, Context, Run, Slot
-from autotune.kernels.expr import Evaluator, Number, round_up
+from autotune.backends.interface import Call, Context, Resident, Run, Slot
+from autotune.kernels.expr import Evaluator, Expr, Number, round_up
 from autotune.kernels.render import comment, render
 
 MAX_BLOCKS = 2**31 - 1
+PIECE = Expr("piece")  # which of a plan's pieces is being launched
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,24 @@ class Pointer:
 
     array: str
     points_to: str
+    aliased: bool = False  # whether another argument may be the same array
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A table that the host works out, as `make(*recipe)`. Plans that name the same one share it."""
+
+    make: Callable[..., np.ndarray]
+    recipe: tuple[Hashable, ...]
+    points_to: str
+
+    def on(self, context: Context) -> Resident:
+        if (table := _RESIDENT.get((context, self))) is None:
+            table = _RESIDENT[context, self] = context.resident(np.ascontiguousarray(self.make(*self.recipe)))
+        return table
+
+
+_RESIDENT: weakref.WeakValueDictionary[object, Resident] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -52,7 +72,14 @@ class TensorMap:
     box: tuple[int, ...]
 
 
-Argument = Pointer | Scalar | Integer | TensorMap
+Argument = Pointer | Constant | Scalar | Integer | TensorMap
+
+
+class Helper(NamedTuple):
+    """A template of types or functions that several kernels use."""
+
+    template: str
+    values: Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +89,7 @@ class Launch:
     name: str
     template: str | jinja2.Template
     values: Mapping[str, Any] = field(default_factory=dict)
+    helpers: Sequence[Helper] = ()
     arguments: Mapping[str, Argument]
     blocks: Number
     threads: int
@@ -83,6 +111,7 @@ class Plan:
     operands: Sequence[str]
     scalars: Sequence[str] = ()
     launches: Sequence[Launch]
+    pieces: Number = 1  # times that the launches are made, each with its own `PIECE`
     workspaces: Mapping[str, Number] = field(default_factory=dict)  # bytes
     guard: Number = True  # whether the plan serves given sizes
     seconds: Number = 1.0  # predicted
@@ -92,44 +121,55 @@ class Plan:
         return render("prelude.j2", device=self.device, dtype=self.dtype)
 
     @functools.cached_property
-    def _bodies(self) -> list[str]:
+    def _texts(self) -> list[list[str]]:
+        """For each launch, its helpers and its kernel."""
         shared = {"device": self.device, "dtype": self.dtype}
-        return [render(launch.template, launch=launch, **shared, **launch.values) for launch in self.launches]
+        return [
+            [
+                *(render(helper.template, **shared, **helper.values) for helper in launch.helpers),
+                render(launch.template, launch=launch, **shared, **launch.values),
+            ]
+            for launch in self.launches
+        ]
 
     @property
     def sources(self) -> list[str]:
         """A program for each launch, so that plans share the builds of their common passes."""
-        return [f"{self._prelude}\n{body}" for body in self._bodies]
+        return ["\n".join([self._prelude, *texts]) for texts in self._texts]
 
     @property
     def code(self) -> str:
         """All kernels as one program."""
-        return "\n".join([self._prelude, *self._bodies])
+        helpers = dict.fromkeys(text for texts in self._texts for text in texts[:-1])
+        return "\n".join([self._prelude, *helpers, *(texts[-1] for texts in self._texts)])
 
     def listing(self, sizes: Mapping[str, int], *title: object) -> str:
         """The code under a header that says how it is launched for `sizes`."""
-        value = Evaluator(sizes)
+        value = _evaluator(sizes)
         lines = [*title, f"for {self.device.name}", ""]
         for launch in self.launches:
             integers = {name: value(arg.value) for name, arg in launch.arguments.items() if isinstance(arg, Integer)}
             shared = f", {launch.shared_bytes} bytes of shared memory" if launch.shared_bytes else ""
             lines.append(f"{launch.name}: {value(launch.blocks)} blocks of {launch.threads} threads{shared}")
             lines.append("  " + " ".join(f"{name}={int(number)}" for name, number in integers.items()))
+        lines += [f"that is the first of {value(self.pieces)} pieces"] * (value(self.pieces) > 1)
         lines += [f"workspace {name}: {value(size)} bytes" for name, size in self.workspaces.items()]
         return "".join(f"// {comment(line)}".rstrip() + "\n" for line in lines) + "\n" + self.code
 
     def serves(self, sizes: Mapping[str, int]) -> bool:
-        value = Evaluator(sizes)
+        value = _evaluator(sizes)
         return bool(value(self.guard)) and all(value(launch.blocks) <= MAX_BLOCKS for launch in self.launches)
 
     def bind(self, context: Context, sizes: Mapping[str, int]) -> Bound:
-        value = Evaluator(sizes)
+        value = _evaluator(sizes)
         *offsets, total = itertools.accumulate((round_up(value(s), 256) for s in self.workspaces.values()), initial=0)
         arrays = [*self.operands, *(self.workspaces or ["no workspace"])]
         slots = {name: Slot(position) for position, name in enumerate([*arrays, *self.scalars])}
 
-        def resolve(argument: Argument) -> Slot | interface.TensorMap | np.integer[Any]:
+        def resolve(argument: Argument, value: Evaluator) -> Slot | interface.TensorMap | Resident | np.integer[Any]:
             match argument:
+                case Constant():
+                    return argument.on(context)
                 case Pointer(array=name) | Scalar(name=name):
                     return slots[name]
                 case Integer():
@@ -138,9 +178,10 @@ class Plan:
             return interface.TensorMap(slots[argument.array], argument.dtype, shape, strides, argument.box)
 
         calls = [
-            Call(source, kernel.name, blocks, kernel.threads, kernel.shared_bytes, [*map(resolve, arguments)])
+            Call(source, kernel.name, blocks, kernel.threads, kernel.shared_bytes, arguments)
+            for piece in (_evaluator(sizes, piece) if piece else value for piece in range(value(self.pieces)))
             for kernel, source in zip(self.launches, self.sources, strict=True)
-            if (blocks := value(kernel.blocks)) and (arguments := kernel.arguments.values())
+            if (blocks := piece(kernel.blocks)) and (arguments := [resolve(a, piece) for a in kernel.arguments.values()])
         ]
         real = "float64" if self.dtype == "float64" else "float32"
         run = context.bind(calls, ["pointer"] * len(arrays) + [real] * len(self.scalars))
@@ -152,3 +193,7 @@ class Plan:
             run(stream, *given[:first], *[given[first] + offset for offset in offsets], *given[first + 1 :])
 
         return Bound(run_in_regions, total)
+
+
+def _evaluator(sizes: Mapping[str, int], piece: int = 0) -> Evaluator:
+    return Evaluator({**sizes, PIECE.symbol: piece})

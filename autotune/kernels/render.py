@@ -44,7 +44,7 @@ def render(template: str | jinja2.Template, **values: Any) -> str:
 
 def comment(text: object) -> str:
     """`text` made safe to stand in a `//` comment."""
-    return re.sub(r"[^\w ,.:=()\[\]@+-]", "_", str(text), flags=re.ASCII)
+    return re.sub(r"[^\w ,.:=()\[\]@+/-]", "_", str(text), flags=re.ASCII)
 
 
 _NOT_CODE = re.compile(r'"[^"]*"|//.*')

@@ -46,14 +46,14 @@ class Rig(ABC):
             raise WrongResultError(f"its error on random inputs is {error:.1e}, above {self.error_bound:.1e}")
         return error
 
-    def launcher(self, plan: Plan) -> Launcher:
-        """A function that enqueues the plan on the operands. Only the latest one can be checked."""
+    def launcher(self, plan: Plan, **instead: View) -> Launcher:
+        """A function that enqueues the plan on the operands, or others `instead`. Only the latest one can be checked."""
         bound = plan.bind(self.context, self.sizes)
         words = bound.workspace_bytes // 4
         if words != self._workspace.size:
             self._workspace = self.guarded(words, "float32")
         workspace = self._workspace
-        addresses = [self.operands[name].address for name in plan.operands]
+        addresses = [(self.operands | instead)[name].address for name in plan.operands]
         return lambda *scalars: bound.run(self.stream, *addresses, workspace.address, *scalars)
 
     def run_checked(self, launch: Launcher, output: View, *scalars: float) -> None:

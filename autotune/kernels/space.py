@@ -23,6 +23,7 @@ class Parameter:
     """A variant's attribute that reads as its value in the config at hand.
 
     The first value is the usual one, and the one meant by a stored config that lacks the parameter.
+    A parameter with no values is text that the variant `offers` for each problem, and that its rules check.
     """
 
     meaning: str
@@ -56,7 +57,12 @@ class Variant(ABC):
     @classmethod
     def completed(cls, device: Device, problem: Any, values: Mapping[str, Number]) -> Self:
         """With the usual value for each parameter that `values` lacks."""
-        return cls(device, problem, {name: values.get(name, p.values[0]) for name, p in cls.parameters.items()})
+        offers = cls(device, problem, {}).offers
+        return cls(device, problem, {p: values[p] if p in values else offers(p)[0] for p in cls.parameters})
+
+    def offers(self, name: str) -> Sequence[Value]:
+        """The values of a parameter that are searched."""
+        return self.parameters[name].values
 
     @property
     def config(self) -> Config:
@@ -102,7 +108,7 @@ class Variant(ABC):
         """Why this one config is not valid, if it is not."""
         for name, value in self.values.items():
             allowed = self.parameters[name].values
-            if value not in allowed or type(value) is not type(allowed[0]):
+            if (allowed and value not in allowed) or type(value) is not (type(allowed[0]) if allowed else str):
                 return f"{name} cannot be {value!r}"
         return self.obstacle() or next((f"needs {rule}" for rule, holds in self.rules() if not holds), None)
 

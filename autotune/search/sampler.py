@@ -142,9 +142,10 @@ class _Features:
     def __init__(self, space: Space, blocks: list[Variant]) -> None:
         self._variants = list(space.kinds)
         self._ranked: dict[str, list[Any]] = {}
-        for choices in space.choices.values():
+        for variant, choices in space.choices.items():
             for name, values in choices.items():
-                self._ranked[name] = sorted({*self._ranked.get(name, ()), *values})
+                if space.kinds[variant].parameters[name].values:  # text has no order, and the traits speak for it
+                    self._ranked[name] = sorted({*self._ranked.get(name, ()), *values})
         self._traits = max(len(block.traits()) for block in blocks)
         raw = np.vstack([self._raw(block) for block in blocks])
         self._low, high = np.fmin.reduce(raw), np.fmax.reduce(raw)

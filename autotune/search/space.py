@@ -37,7 +37,7 @@ class Space:
         self._random = np.random.default_rng(seed)
         self.kinds = {kind.name: kind for kind in self._searched(pins)}
         self.choices = {
-            name: {p.name: _allowed(p.name, p.values, pins) for p in kind.parameters.values()}
+            name: {p: _allowed(p, self._offers(kind, p, pins), pins) for p in kind.parameters}
             for name, kind in self.kinds.items()
         }
         self.sampled = False  # whether `sample` left configs out
@@ -48,7 +48,7 @@ class Space:
         """The variants that have the pinned parameters and values; of those, the ones that suit, if any do."""
         kinds = list(self.family.variants)
         for name, wanted in pins.items():
-            offers = {kind: [kind.name] if name == "variant" else _values_of(kind, name) for kind in kinds}
+            offers = {kind: [kind.name] if name == "variant" else self._offers(kind, name, pins) for kind in kinds}
             offered = list(dict.fromkeys(str(value) for values in offers.values() for value in values))
             if not offered:
                 names = sorted({parameter for kind in kinds for parameter in kind.parameters})
@@ -60,6 +60,14 @@ class Space:
         if not (able := [blank for blank in blanks if not blank.obstacle()]):
             raise InputError(str(blanks[0].obstacle()))
         return [type(blank) for blank in able if blank.suits() and "variant" not in pins] or list(map(type, able))
+
+    def _offers(self, kind: type[Variant], name: str, pins: Pins) -> Sequence[Value]:
+        """A parameter that is text may be pinned to any."""
+        if name not in kind.parameters:
+            return ()
+        if name in pins and not kind.parameters[name].values:
+            return list(dict.fromkeys(pins[name]))
+        return kind(self.device, self.problem, {}).offers(name)
 
     def allows(self, config: Config) -> bool:
         """Whether the config is of a searched variant, and keeps to the pins."""
@@ -167,10 +175,6 @@ class Space:
 
 def _length(columns: Columns) -> int:
     return max(map(len, columns.values()), default=1)
-
-
-def _values_of(kind: type[Variant], name: str) -> Sequence[Value]:
-    return kind.parameters[name].values if name in kind.parameters else ()
 
 
 def _allowed(name: str, values: Sequence[Value], pins: Pins) -> tuple[Value, ...]:

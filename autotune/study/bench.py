@@ -19,7 +19,8 @@ from autotune.kernels.space import Config
 from autotune.search.builder import Builder
 from autotune.search.timing import Stopwatch, interleave, stopwatch
 from autotune.store.dispatch import choose
-from autotune.study.peers import Peer, gemm_peers
+from autotune.study.gemm_peers import gemm_peers
+from autotune.study.peers import Peer
 
 _PEERS: dict[str, Callable[[Any], Iterable[Peer]]] = {"gemm": gemm_peers}
 _NAIVE_SECONDS = 2.0  # the naive kernel is left out where one run is predicted to take longer

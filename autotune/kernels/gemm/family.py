@@ -1,17 +1,15 @@
 """GEMM as the search and the store see it."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from autotune.backends.device import Device
 from autotune.backends.interface import Context
 from autotune.errors import InputError
-from autotune.kernels.family import Family
+from autotune.kernels.family import Family, dtype_name
 from autotune.kernels.gemm.cpu import Cpu
 from autotune.kernels.gemm.cpu_skinny import CpuDirect, CpuDot
 from autotune.kernels.gemm.mma import Mma
@@ -42,7 +40,7 @@ class Gemm(Family[GemmProblem]):
         if unknown:
             raise InputError(f"gemm has no option {min(unknown)!r}; it has dtype, precision, layout and batch")
         layout = ",".join(map(str, layout)) if isinstance(layout, list | tuple) else "".join(str(layout).split())
-        return dense_problem(size, _dtype_name(dtype), str(precision).lower(), layout.lower(), batch)
+        return dense_problem(size, dtype_name(dtype, "float32"), str(precision).lower(), layout.lower(), batch)
 
     def require(self, device: Device, problem: GemmProblem) -> None:
         if problem.dtype == "float64" and "float64" not in device.features:
@@ -71,13 +69,6 @@ class Gemm(Family[GemmProblem]):
         forms = [(problem.layout, problem.aligned), *itertools.product((problem.layout, flipped), ("abc", ""))]
         for (layout, aligned), (m, n, k, batch) in itertools.product(dict.fromkeys(forms), shapes):
             yield replace(problem, m=m, n=n, k=k, batch=batch, layout=layout, aligned=aligned)
-
-
-def _dtype_name(dtype: Any) -> str:
-    """Of NumPy's or PyTorch's dtype, or of any of their names."""
-    with contextlib.suppress(TypeError, ValueError, SyntaxError):
-        return "float32" if dtype is None else np.dtype(dtype).name
-    return str(dtype).lower().removeprefix("torch.")
 
 
 GEMM = Gemm()

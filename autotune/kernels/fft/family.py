@@ -1,0 +1,60 @@
+"""The FFT as the search and the store see it."""
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from autotune.backends.device import Device
+from autotune.backends.interface import Context
+from autotune.errors import InputError
+from autotune.kernels.family import Family, dtype_name
+from autotune.kernels.fft.lanes import Lanes
+from autotune.kernels.fft.problem import FftProblem
+from autotune.kernels.fft.reference import FftRig
+from autotune.kernels.fft.stockham import Stockham
+from autotune.kernels.space import Config
+
+_AWKWARD_BYTES = 2**22
+
+
+class Fft(Family[FftProblem]):
+    name = "fft"
+    problem_type = FftProblem
+    variants = (Stockham, Lanes)
+
+    def problem(
+        self, size: int | Sequence[int], dtype: Any = None, batch: int = 1, inner: int = 1, **unknown: Any
+    ) -> FftProblem:
+        if unknown:
+            raise InputError(f"fft has no option {min(unknown)!r}; it has dtype, batch and inner")
+        try:
+            shape = tuple(map(operator.index, size if isinstance(size, Iterable) else [size]))
+            batch, inner = operator.index(batch), operator.index(inner)
+        except TypeError:
+            raise InputError(
+                f"an FFT's lengths, batch and inner are whole numbers; got {size!r}, {batch!r} and {inner!r}"
+            ) from None
+        return FftProblem(shape, batch, dtype_name(dtype, "complex64"), inner)
+
+    def require(self, device: Device, problem: FftProblem) -> None:
+        if problem.part == "float64" and "float64" not in device.features:
+            raise InputError(f"{device.name} has no float64")
+
+    def peak(self, device: Device, problem: FftProblem) -> float:
+        return device.peak(problem.part)
+
+    def rig(self, context: Context, problem: FftProblem) -> FftRig:
+        return FftRig(context, problem)
+
+    def awkward(self, problem: FftProblem, config: Config) -> Iterator[FftProblem]:
+        """One item, and an odd batch that ends in a ragged tile and goes round a fused plan's rings. Both ways."""
+        item = max(problem.array_bytes) // problem.batch
+        reach = _AWKWARD_BYTES + int(config.get("lag", 0)) * 2**22
+        batches = (1, min(reach // item, 2**12) + 2 | 1) if item <= 4 * _AWKWARD_BYTES else (1,)
+        alike = [replace(problem, batch=batch) for batch in batches]
+        yield from dict.fromkeys([*alike, *(other.inverse for other in alike)])
+
+
+FFT = Fft()

@@ -1,0 +1,111 @@
+"""Roughly how long a GPU takes over a pass: the slowest of memory, instructions, shared memory, and its blocks' waits."""
+
+import functools
+import math
+from typing import NamedTuple
+
+from autotune.backends.device import Device
+from autotune.kernels.expr import ceil_div, round_up
+from autotune.kernels.fft.butterflies import instructions
+from autotune.kernels.fft.route import End, Pass
+from autotune.kernels.fft.schedule import Recipe
+
+LAUNCH_SECONDS = 1.2e-6
+USUAL_SPARE = 32  # registers beside a butterfly's points
+_MEMORY_CYCLES = 1200  # until a block's first loads arrive, and its last stores have left
+_CYCLES_AN_INSTRUCTION = 2.5  # for a warp that runs alone
+_BYTES_A_CYCLE = 48  # between one unit and the cache
+_CACHED_BYTES = 2**17  # for each unit; data of that size is read from the L2 cache
+_INTEL_REGISTERS = 64  # in a subgroup of 16
+
+
+class Block(NamedTuple):
+    lines: int
+    threads: int
+
+
+class Work(NamedTuple):
+    """For one line of a pass."""
+
+    stages: tuple[tuple[int, float], ...]  # the butterflies of each, and the instructions of one
+    exchanged: float  # points that are written to shared memory and read back, with conflicts counted
+
+
+@functools.lru_cache(maxsize=16384)
+def work(recipe: Recipe, *, convolves: bool, twiddled: bool, untangles: bool) -> Work:
+    radices, points = recipe.radices, recipe.span * recipe.tail
+    stages = [(points // r, instructions(r) + 9.0 * r + 14) for r in radices]
+    if convolves:
+        stages = [*stages[:-1], (stages[-1][0], 1.8 * stages[-1][1]), *stages[:-1]]
+    stages[-1] = (stages[-1][0], stages[-1][1] + (2 if twiddled else -5) * radices[-1] * (not convolves))
+    if recipe.method == "rader":
+        tail = instructions(recipe.tail) + 9.0 * (recipe.tail - 1) + 16
+        stages = [(recipe.length, 16), *stages, (recipe.length // recipe.tail, tail)]
+    stages += [(recipe.length // 2 + 1, 50)] * untangles
+    return Work(tuple(stages), points * (len(stages) - 1 + {"": 0, "rader": 3, "bluestein": 1.5}[recipe.method]))
+
+
+def work_of(job: Pass) -> Work:
+    convolves = bool(job.recipe.method or job.convolution)
+    return work(job.recipe, convolves=convolves, twiddled=job.columns > 1, untangles=job.untangles)
+
+
+def shared_bytes(job: Pass, block: Block, point_bytes: int) -> int:
+    """Before padding."""
+    return 0 if job.only_untangles else block.lines * job.recipe.held * point_bytes
+
+
+def register_limit(device: Device, threads: int) -> int:
+    limit = min(device.thread_registers, device.unit_registers // round_up(threads, 4 * device.lanes) // 8 * 8)
+    return int(min(limit, _INTEL_REGISTERS) if "block_reads" in device.features else limit)
+
+
+def registers(job: Pass, point_bytes: int, spare: int = USUAL_SPARE) -> int:
+    return int(round_up(max(8, job.recipe.largest) * point_bytes // 4 + spare, 8))
+
+
+def resident(device: Device, threads: int, shared: float, registers: int) -> int:
+    """The blocks that a unit holds at once."""
+    warps = device.unit_registers // 4 // (registers * device.lanes) * 4
+    by_threads = min(warps, device.unit_threads // device.lanes) // ceil_div(threads, device.lanes)
+    return max(1, int(min(32, by_threads, device.unit_shared_bytes // (shared + 1024))))
+
+
+def _burst_share(job: Pass, end: End, block: Block, point_bytes: int) -> float:
+    """Of the bandwidth, for the runs of neighbours that a block touches at once."""
+    if job.across(end):
+        run = block.lines * point_bytes
+        return min(1, run / 44 if run < 32 else 1 / (1 + 12 / run) + 0.05)
+    radix = job.recipe.radices[0 if end is job.source or job.recipe.method else -1]
+    run = job.recipe.span // radix * point_bytes
+    return 1 if job.recipe.method == "rader" else max(0.75, min(1, 0.5 + run / 128))
+
+
+def seconds(
+    device: Device, job: Pass, block: Block, point_bytes: int, batch: int, cached: int = 0, spare: int = USUAL_SPARE
+) -> float:
+    """`cached` of the pass's two ends are known to be in the L2 cache."""
+    stages, exchanged = work_of(job)
+    hertz, units, words = device.clock_mhz * 1e6, device.units, point_bytes // 8
+    blocks = ceil_div(job.lines * batch, block.lines)
+    spills = max(0, registers(job, point_bytes, 24) - register_limit(device, block.threads))
+    slowness = (1 + spills / 24) * (1 if words == 1 else 0.8 * device.peak("float32") / device.peak("float64"))
+
+    moved = [batch * job.elements(end) * point_bytes / (1 + (end.element == "real")) for end in (job.source, job.target)]
+    shares = [_burst_share(job, end, block, point_bytes) for end in (job.source, job.target)]
+    cached = 2 if sum(moved) < units * _CACHED_BYTES else cached
+    memory = sum(size / share for size, share in zip(moved, shares, strict=True)) / (0.9 * device.bandwidth)
+    memory *= 1 - 0.22 * cached
+
+    issued = slowness * sum(round_up(count * block.lines, device.lanes) * cost for count, cost in stages)
+    serial = slowness * sum(ceil_div(count * block.lines, block.threads) * cost + 30 for count, cost in stages)
+    arithmetic = issued / (0.85 * device.fma_per_clock)
+    exchange = block.lines * (exchanged + job.recipe.length) * 2 * point_bytes / device.fma_per_clock
+    transfer = sum(moved) / blocks / _BYTES_A_CYCLE
+    lifetime = _MEMORY_CYCLES + transfer + max(_CYCLES_AN_INSTRUCTION * serial, arithmetic, exchange)
+
+    shared = 1.03 * shared_bytes(job, block, point_bytes)
+    at_once = resident(device, block.threads, shared, registers(job, point_bytes, spare))
+    turns = ceil_div(blocks, units)
+    limits = memory, turns * arithmetic / hertz, turns * exchange / hertz, max(1, turns / at_once) * lifetime / hertz
+    return LAUNCH_SECONDS + math.fsum(limit**4 for limit in limits) ** 0.25

@@ -1,0 +1,92 @@
+"""cuFFT, VkFFT and SciPy on a rig's own operands. They are asked only for the forward transform, unscaled."""
+
+import ctypes
+import math
+import weakref
+from collections.abc import Iterator
+from ctypes import byref, c_int, c_longlong, c_size_t, c_void_p
+from importlib.util import find_spec
+from typing import Any, cast
+
+import numpy as np
+
+from autotune.kernels.fft.problem import FftProblem
+from autotune.kernels.fft.reference import FftRig
+from autotune.kernels.rig import Launcher
+from autotune.study.peers import Peer, checked, nvidia_library
+
+_CUFFT_KINDS = {"complex64": ("C2C", 0x29), "complex128": ("Z2Z", 0x69), "float32": ("R2C", 0x2A), "float64": ("D2Z", 0x6A)}
+_CUFFT_FORWARD = -1
+_MOST_AXES = 3  # for cuFFT and VkFFT
+
+
+def fft_peers(rig: FftRig) -> Iterator[Peer]:
+    """The installed libraries that run on the rig's device."""
+    problem, device = rig.problem, rig.context.device
+    usual = len(problem.shape) <= _MOST_AXES and min(problem.shape) > 1
+    if device.backend == "cuda" and usual and 1 in (problem.batch, problem.inner) and (cufft := nvidia_library("cufft")):
+        yield Peer("cuFFT", _cufft(cufft, rig))
+    if usual and problem.inner == 1 and find_spec("pyvkfft") and (vkfft := _vkfft(rig)):
+        yield Peer("VkFFT", vkfft)
+
+
+def _cufft(library: ctypes.CDLL, rig: FftRig) -> Launcher:
+    problem, within = rig.problem, cast(Any, rig.context).within
+    name, kind = _CUFFT_KINDS[problem.dtype]
+    plan, sides = c_int(), c_longlong * len(problem.shape)
+
+    def layout(shape: tuple[int, ...]) -> list[Any]:
+        if problem.inner == 1:
+            return [None, c_longlong(1), c_longlong(math.prod(shape))]
+        return [sides(*shape), c_longlong(problem.inner), c_longlong(1)]
+
+    geometry = [len(problem.shape), sides(*problem.shape), *layout(problem.shape), *layout(problem.spectrum)]
+    count = c_longlong(problem.batch * problem.inner)
+    within(checked, library.cufftCreate, byref(plan))
+    within(checked, library.cufftMakePlanMany64, plan, *geometry, kind, count, byref(c_size_t()))
+    checked(library.cufftSetStream, plan, c_void_p(rig.stream))
+    arguments = [plan, *(c_void_p(rig.operands[n].address) for n in ("x", "out")), *[_CUFFT_FORWARD] * (not problem.real)]
+
+    def launch(sign: float, scale: float) -> None:
+        within(checked, library[f"cufftExec{name}"], *arguments)
+
+    weakref.finalize(launch, library.cufftDestroy, plan)
+    return launch
+
+
+def _vkfft(rig: FftRig) -> Launcher | None:
+    """None, if pyvkfft was built without this backend, or refuses the size."""
+    problem, stream = rig.problem, rig.stream
+    operands = [(rig.operands[name], shape[:-1], dtype) for name, (shape, dtype) in zip(("x", "out"), problem.operands, strict=True)]
+    options = {"ndim": len(problem.shape), "inplace": False, "norm": 0, "r2c": problem.real}
+    try:
+        if rig.context.device.backend == "cuda":
+            import cupy
+            from pyvkfft.cuda import VkFFTApp
+
+            x, out = (cupy.ndarray(shape, dtype, view.owner + (view.address - view.owner.ptr)) for view, shape, dtype in operands)
+            app = VkFFTApp(x.shape, x.dtype, stream=cupy.cuda.ExternalStream(stream), **options)
+        else:
+            import pyopencl.array
+            from pyvkfft.opencl import VkFFTApp
+
+            x, out = (pyopencl.array.Array(stream.handle, shape, dtype, data=_region(view)) for view, shape, dtype in operands)
+            app = VkFFTApp(x.shape, x.dtype, stream.handle, **options)
+    except (ImportError, OSError, RuntimeError):
+        return None
+    return lambda sign, scale: app.fft(x, out)
+
+
+def _region(view: Any) -> Any:
+    """An OpenCL buffer that starts where the view does."""
+    import pyopencl
+
+    whole = pyopencl.Buffer.from_int_ptr(view.address.buffer.int_ptr)
+    return whole.get_sub_region(view.address.offset, view.span[1])
+
+
+def scipy_transform(problem: FftProblem, x: np.ndarray, workers: int) -> np.ndarray:
+    import scipy.fft
+
+    transform = scipy.fft.rfftn if problem.real else scipy.fft.fftn
+    return np.asarray(transform(x, axes=range(1, x.ndim - 1), workers=workers))

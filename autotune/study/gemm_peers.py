@@ -1,0 +1,120 @@
+"""cuBLAS, CLBlast and NumPy's BLAS on a rig's own operands."""
+
+import contextlib
+import ctypes
+import ctypes.util
+import functools
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
+from typing import Any, cast
+
+import numpy as np
+
+from autotune.backends.interface import View
+from autotune.kernels.gemm.reference import GemmRig
+from autotune.kernels.rig import Launcher
+from autotune.study.peers import Peer, checked, nvidia_library
+
+_CUDA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_CUBLAS_32F, _CUBLAS_64F, _CUBLAS_TF32 = 68, 70, 77
+_CUBLAS_WORKSPACE = 2**25  # what NVIDIA recommends for Hopper
+_ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112  # CBLAS's numbers
+
+
+def gemm_peers(rig: GemmRig) -> Iterator[Peer]:
+    """The installed libraries that run on the rig's device."""
+    device, full = rig.context.device, rig.problem.dtype in ("float32", "float64")
+    if device.backend == "cuda" and (library := nvidia_library("cublas")):
+        yield Peer("cuBLAS", _cublas(library, rig))
+    if full and all(isinstance(view.owner, np.ndarray) for view in rig.operands.values()):
+        yield Peer("NumPy", _numpy(rig))
+    if device.backend == "opencl" and full and (library := _clblast_library()):
+        yield Peer("CLBlast", _clblast(library, rig))
+
+
+@functools.cache
+def _cublas_handle(library: ctypes.CDLL, context: Any, stream: int) -> tuple[c_void_p, object]:
+    handle = c_void_p()
+    workspace, owner = context.allocate(stream, _CUBLAS_WORKSPACE)
+    context.within(checked, library.cublasCreate_v2, byref(handle))
+    checked(library.cublasSetStream_v2, handle, c_void_p(stream))
+    checked(library.cublasSetWorkspace_v2, handle, c_void_p(workspace), c_size_t(_CUBLAS_WORKSPACE))
+    return handle, owner
+
+
+def _cublas(library: ctypes.CDLL, rig: GemmRig) -> Launcher:
+    """cuBLAS is column-major, so it computes Cᵀ = Bᵀ·Aᵀ. It uses TF32 only against our `tf32`."""
+    problem, context = rig.problem, rig.context
+    handle, _ = _cublas_handle(library, context, rig.stream)
+    real, compute = (c_double, _CUBLAS_64F) if problem.dtype == "float64" else (c_float, _CUBLAS_32F)
+    batched = problem.batch > 1
+
+    def matrix(name: str) -> list[Any]:
+        step = [c_longlong(rig.sizes[f"step_{name}"])] * batched
+        return [c_void_p(rig.operands[name].address), _CUDA_TYPES[problem.dtype], rig.sizes[f"ld{name}"], *step]
+
+    function = library.cublasGemmStridedBatchedEx if batched else library.cublasGemmEx
+    head = [handle, int(not problem.row_major("b")), int(not problem.row_major("a")), problem.n, problem.m, problem.k]
+    tail = [
+        *matrix("c"),
+        *[problem.batch] * batched,
+        _CUBLAS_TF32 if problem.precision == "tf32" else compute,
+        c_int(-1),
+    ]
+    inputs = matrix("b") + matrix("a")
+    within: Callable[..., None] = context.within  # type: ignore[attr-defined]
+    return lambda alpha, beta: within(checked, function, *head, byref(real(alpha)), *inputs, byref(real(beta)), *tail)
+
+
+@functools.cache
+def _clblast_library() -> ctypes.CDLL | None:
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(ctypes.util.find_library("clblast") or "libclblast.so.1")
+    return None
+
+
+def _clblast(library: ctypes.CDLL, rig: GemmRig) -> Launcher:
+    """With its scratch buffer allocated beforehand, as ours is."""
+    problem, queue = rig.problem, byref(c_void_p(rig.stream.handle.int_ptr))
+    letter, real = ("D", c_double) if problem.dtype == "float64" else ("S", c_float)
+    head = [_ROW_MAJOR, *(_PLAIN if problem.row_major(name) else _TRANSPOSED for name in "ab")]
+    sides = [c_size_t(side) for side in problem.shape[:3]]
+
+    def matrix(name: str) -> list[Any]:
+        pointer, step = rig.operands[name].address, [rig.sizes[f"step_{name}"]] * (problem.batch > 1)
+        numbers = [pointer.offset // problem.itemsize, rig.sizes[f"ld{name}"], *step]
+        return [c_void_p(pointer.buffer.int_ptr), *map(c_size_t, numbers)]
+
+    a, b, c = map(matrix, "abc")
+    owner = None
+    if problem.batch > 1:
+        function, tail = library[f"CLBlast{letter}gemmStridedBatched"], [c_size_t(problem.batch), queue, None]
+    else:
+        size = c_size_t()
+        checked(
+            library[f"CLBlast{letter}GemmTempBufferSize"], *head, *sides, *a[1:], *b[1:], *c[1:], queue, byref(size)
+        )
+        scratch, owner = rig.context.allocate(rig.stream, max(size.value, 1))
+        function, tail = library[f"CLBlast{letter}gemmWithTempBuffer"], [queue, None, c_void_p(scratch.buffer.int_ptr)]
+
+    def launch(alpha: float, beta: float, _kept: object = owner) -> None:
+        checked(function, *head, *sides, real(alpha), *a, *b, real(beta), *c, *tail)
+
+    return launch
+
+
+def _numpy(rig: GemmRig) -> Launcher:
+    def host(view: View) -> np.ndarray:
+        strides = [stride * rig.problem.itemsize for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, cast(np.ndarray, view.owner).data, view.address.offset, strides)
+
+    a, b, c = (host(rig.matrices(name)) for name in "abc")
+
+    def launch(alpha: float, beta: float) -> None:
+        if (alpha, beta) == (1, 0):
+            np.matmul(a, b, out=c)
+        else:
+            rig.context.synchronize(rig.stream)
+            c[...] = alpha * (a @ b) + beta * c
+
+    return launch
