@@ -9,18 +9,21 @@ from typing import TYPE_CHECKING, Any
 from autotune.errors import Error, UntunedWarning
 
 if TYPE_CHECKING:
+    from autotune import fft
     from autotune.backends.discovery import devices
     from autotune.runtime.gemm import gemm
     from autotune.runtime.load import load
     from autotune.search.api import tune
 
-__all__ = ["Error", "UntunedWarning", "devices", "gemm", "load", "tune"]
+__all__ = ["Error", "UntunedWarning", "devices", "fft", "gemm", "load", "tune"]
 
 # Imported on first use, so that calling a kernel does not pay for the tuner.
 _HOMES = {"devices": "backends.discovery", "gemm": "runtime.gemm", "load": "runtime.load", "tune": "search.api"}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "fft":
+        return import_module("autotune.fft")
     if name not in _HOMES:
         raise AttributeError(f"module 'autotune' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"autotune.{_HOMES[name]}"), name)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from libraries import LIBRARIES
+from support import DEVICES
 
 import autotune
 
@@ -17,7 +19,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-DEVICES = [device for device in autotune.devices() if device.kind != "simulator"]
 if not DEVICES:
     pytest.exit("no device works; `autotune devices` says why", 1)
 
@@ -51,6 +52,11 @@ def tuned(tmp_path):
 
 @pytest.fixture(params=DEVICES, ids=lambda device: f"{device.backend}_{device.kind}")
 def device(request):
+    return request.param
+
+
+@pytest.fixture(params=LIBRARIES, ids=lambda library: f"{library.device.backend}_{library.device.kind}-{library.name}")
+def library(request):
     return request.param
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+import autotune
 from autotune.kernels.gemm.family import GEMM
 from autotune.store.entries import make_entry
 from autotune.store.table import Table
 
+DEVICES = [device for device in autotune.devices() if device.kind != "simulator"]
 ROOT = Path(__file__).parent.parent
 CLI = [sys.executable, str(ROOT / "cli.py")]
 KINDS = [("float32", "ieee"), ("float64", "ieee"), ("float16", "ieee"), ("bfloat16", "ieee")]
@@ -28,10 +30,10 @@ def cli_json(*arguments, status=0):
     return json.loads(cli(*arguments, "--json", status=status).stdout)
 
 
-def store(root, device, problem, config, seconds=1e-3):
+def store(root, device, problem, config, seconds=1e-3, family=GEMM):
     """Put a config in a table, as if it had won."""
-    entry, text = make_entry(GEMM, device, problem, GEMM.variant(device, problem, config).config, seconds, 0, 0)
-    table = Table(root, device.key, GEMM)
+    entry, text = make_entry(family, device, problem, family.variant(device, problem, config).config, seconds, 0, 0)
+    table = Table(root, device.key, family)
     table.change([entry], {entry.source.name: text.encode()})
     return table, entry
 

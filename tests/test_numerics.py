@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from conftest import DEVICES
 from numpy.testing import assert_array_equal
-from support import SMALL_TILES, integers, runnable, store
+from support import DEVICES, SMALL_TILES, integers, runnable, store
 
 import autotune
 from autotune.kernels.gemm.family import GEMM

@@ -5,10 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from conftest import DEVICES
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import ROOT, random_config, runnable
+from support import DEVICES, ROOT, random_config, runnable
 
 import autotune
 from autotune.backends.discovery import open_device

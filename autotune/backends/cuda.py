@@ -122,7 +122,9 @@ class CudaContext(Context):
             if isinstance(argument, TensorMap):
                 maps.append(hopper.MovingTensorMap(argument))
                 return int(maps[-1].location)
-            kept.append(constant := ctypes.c_int64(argument.address if isinstance(argument, Resident) else int(argument)))
+            kept.append(
+                constant := ctypes.c_int64(argument.address if isinstance(argument, Resident) else int(argument))
+            )
             return ctypes.addressof(constant)
 
         def prepare(call: Call) -> Callable[[int], None]:
@@ -174,7 +176,7 @@ class CudaContext(Context):
             require_memory(self.device, [array.nbytes], self.within(runtime.memGetInfo)[0])
             raise
         self.upload(self.stream(), memory.ptr, array)
-        return Resident(memory.ptr, memory)
+        return Resident(memory.ptr, array.nbytes, memory)
 
     def upload(self, stream: int, address: int, array: np.ndarray) -> None:
         self.within(runtime.memcpyAsync, address, array.ctypes.data, array.nbytes, runtime.memcpyHostToDevice, stream)

@@ -85,6 +85,7 @@ class Resident:
     """An argument that is a table in device memory. It is freed with this object, once running kernels have ended."""
 
     address: Address
+    size: int  # bytes
     owner: object
 
 

@@ -122,7 +122,7 @@ class OpenclContext(Context):
 
     def resident(self, array: np.ndarray) -> Resident:
         buffer = cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
-        return Resident(Pointer(buffer), buffer)
+        return Resident(Pointer(buffer), array.nbytes, buffer)
 
     def upload(self, stream: Queue, address: Pointer, array: np.ndarray) -> None:
         cl.enqueue_copy(stream.handle, address.buffer, array, dst_offset=address.offset, wait_for=stream.events)

@@ -1,6 +1,7 @@
 """`autotune bench`."""
 
 import os
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -9,7 +10,7 @@ from rich.progress import track
 from autotune.backends.discovery import select
 from autotune.commands import options as o
 from autotune.commands import output
-from autotune.commands.problems import gemm_problems, usual_sizes
+from autotune.commands.problems import problems_of, usual_sizes
 from autotune.kernels.families import family_named
 from autotune.paths import tuned_folder
 from autotune.study import bench as study
@@ -19,44 +20,75 @@ def bench(
     family: o.FamilyArgument,
     size: o.SizeOption = None,
     shapes: o.ShapesOption = None,
-    dtype: o.DtypeOption = "float32",
-    precision: o.PrecisionOption = "ieee",
-    layout: o.LayoutOption = "row,row",
-    batch: o.BatchOption = 1,
-    naive: Annotated[bool, typer.Option(help="Time the kernel of one thread per element too.")] = True,
+    dtype: o.DtypeOption = None,
+    precision: o.PrecisionOption = None,
+    layout: o.LayoutOption = None,
+    batch: o.BatchOption = None,
+    points: o.PointsOption = None,
+    inner: o.InnerOption = None,
+    naive: Annotated[bool, typer.Option(help="For gemm: time the kernel of one thread per element too.")] = True,
+    host: Annotated[bool, typer.Option(help="For fft: time SciPy too, and ours with its copies.")] = True,
     device: o.DeviceOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """Time the kernels that dispatch picks beside the installed libraries, taking turns."""
     kind, home, root = family_named(family), select(device), tuned_folder(tuned)
-    problems = gemm_problems(
-        size, shapes, usual_sizes(home), dtype=dtype, precision=precision, layout=layout, batch=batch
+    problems = problems_of(
+        kind,
+        size,
+        usual_sizes(kind, home),
+        shapes=shapes,
+        dtype=dtype,
+        precision=precision,
+        layout=layout,
+        batch=batch,
+        points=points,
+        inner=inner,
     )
-    if home.kind == "cpu" and (handicaps := sorted(name for name in os.environ if name.startswith("OPENBLAS_"))):
+    handicaps = sorted(name for name in os.environ if name.startswith("OPENBLAS_"))
+    if home.kind == "cpu" and kind.name == "gemm" and handicaps:
         output.note(f"{' and '.join(handicaps)} may slow NumPy; unset for a fair ratio.")
     study.compile_ahead(kind, home, problems, root)
     console = output.console(stderr=True)
     steps = track(problems, "timing", console=console, transient=True, disable=not console.is_terminal)
-    results = [study.bench(kind, home, problem, root, naive=naive) for problem in steps]
+    results = [study.bench(kind, home, problem, root, naive=naive, host=host) for problem in steps]
     means = study.mean_speedups(results)
+    crossings = study.crossings(results)
     if as_json:
-        output.print_json({"device": output.identity(home), "results": results, "mean_speedups": means})
+        document = {"device": output.identity(home), "results": results, "mean_speedups": means}
+        output.print_json(document | ({"beats_cpu_from": crossings} if crossings else {}))
         return
+    as_rates = kind.name == "gemm"
+    print(f"{home.id} ({home.name}), {home.driver}. Peers: {'TFLOP/s' if as_rates else 'time'} (their time over ours).")
+    _print_results(results, list(means), as_rates=as_rates)
+    if means:
+        print("Geometric mean: " + ", ".join(f"{mean:.2f}x {name}" for name, mean in means.items()))
+    for count, problem in crossings.items():
+        print(
+            f"{count.replace('_', ' ').capitalize()}: "
+            + (f"faster than the CPU from {problem}." if problem else "slower than the CPU at the largest size.")
+        )
 
-    def beside(result: study.Result, name: str) -> str:
-        peer = result.peers.get(name)
-        return f"{output.tflops(result.problem.flops, peer.seconds)} ({peer.speedup:.2f}x)" if peer else ""
 
-    header = ("problem", "entry", "time", "TFLOP/s", "of peak", "error", *means)
+def _print_results(results: Sequence[study.Result], peers: Sequence[str], *, as_rates: bool) -> None:
+    def cell(result: study.Result, peer: study.PeerResult | study.WithCopies | None) -> str:
+        if not peer:
+            return ""
+        speed = output.tflops(result.problem.flops, peer.seconds) if as_rates else output.duration(peer.seconds)
+        return speed + (f" ({peer.speedup:.2f}x)" if peer.speedup else "")
+
+    copies = ["with copies (SciPy over it)"] * any(result.with_copies for result in results)
+    header = ("problem", "entry", "time", "TFLOP/s", "of peak", "error", *peers, *copies)
     rows = [
         (
             *(r.problem, r.origin, output.duration(r.seconds), f"{r.tflops:.3g}", f"{r.share_of_peak:.0%}"),
-            *(f"{r.error:.0e}", *(beside(r, name) for name in means)),
+            *(
+                f"{r.error:.0e}",
+                *(cell(r, r.peers.get(name)) for name in peers),
+                *(cell(r, r.with_copies) for _ in copies),
+            ),
         )
         for r in results
     ]
-    print(f"{home.id} ({home.name}), {home.driver}. Peers: TFLOP/s (their time over ours).")
     output.print_table(header, rows, numbers=header[2:])
-    if means:
-        print("Geometric mean: " + ", ".join(f"{mean:.2f}x {name}" for name, mean in means.items()))

@@ -10,7 +10,7 @@ from autotune.backends.discovery import select
 from autotune.backends.targets import TARGETS, target
 from autotune.commands import options as o
 from autotune.commands import output
-from autotune.commands.problems import ONE_SIZE, gemm_problems
+from autotune.commands.problems import ONE_SIZE, problems_of
 from autotune.errors import InputError
 from autotune.kernels.families import family_named
 from autotune.kernels.family import Family
@@ -28,17 +28,30 @@ def emit(
     folder: Annotated[Path | None, typer.Option("-o", "--output", help="A folder to write to.")] = None,
     size: o.SizeOption = None,
     shapes: o.ShapesOption = None,
-    dtype: o.DtypeOption = "float32",
-    precision: o.PrecisionOption = "ieee",
-    layout: o.LayoutOption = "row,row",
-    batch: o.BatchOption = 1,
+    dtype: o.DtypeOption = None,
+    precision: o.PrecisionOption = None,
+    layout: o.LayoutOption = None,
+    batch: o.BatchOption = None,
+    points: o.PointsOption = None,
+    inner: o.InnerOption = None,
     device: o.DeviceOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """Print or write kernels' source, for a device here or for a target that need not be."""
     kind, pins = family_named(family), o.parse_pins(settings)
-    problems = gemm_problems(size, shapes, ONE_SIZE, dtype=dtype, precision=precision, layout=layout, batch=batch)
+    problems = problems_of(
+        kind,
+        size,
+        ONE_SIZE,
+        shapes=shapes,
+        dtype=dtype,
+        precision=precision,
+        layout=layout,
+        batch=batch,
+        points=points,
+        inner=inner,
+    )
     if targets and device:
         raise InputError("give --target or --device, not both")
     if folder and folder.is_file():

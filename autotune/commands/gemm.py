@@ -1,11 +1,10 @@
 """`autotune gemm`."""
 
-import math
 import time
 
 from autotune.backends.discovery import select
 from autotune.commands import options as o
-from autotune.commands.problems import gemm_problems, usual_sizes
+from autotune.commands.problems import problems_of, usual_sizes
 from autotune.kernels.gemm.family import GEMM
 from autotune.paths import tuned_folder
 
@@ -13,10 +12,10 @@ from autotune.paths import tuned_folder
 def gemm(
     size: o.SizeOption = None,
     shapes: o.ShapesOption = None,
-    dtype: o.DtypeOption = "float32",
-    precision: o.PrecisionOption = "ieee",
-    layout: o.LayoutOption = "row,row",
-    batch: o.BatchOption = 1,
+    dtype: o.DtypeOption = None,
+    precision: o.PrecisionOption = None,
+    layout: o.LayoutOption = None,
+    batch: o.BatchOption = None,
     budget: o.BudgetOption = None,
     trials: o.TrialsOption = None,
     sampler: o.SamplerOption = "default",
@@ -28,14 +27,9 @@ def gemm(
 ) -> None:
     """Tune matrix multiplication, and store the winners."""
     started = time.monotonic()
-    from autotune.commands.tuning import default_budget, run_tuning  # Optuna is slow to import
-    from autotune.search.tuner import Settings
+    from autotune.commands.tuning import run_tuning  # Optuna is slow to import
 
-    home = select(device)
-    problems = gemm_problems(
-        size, shapes, usual_sizes(home), dtype=dtype, precision=precision, layout=layout, batch=batch
-    )
-    if budget is None:
-        budget = default_budget(home, len(problems)) if trials is None else math.inf
-    chosen = Settings(budget, math.inf if trials is None else trials, sampler.lower(), seed, o.parse_pins(settings))
-    run_tuning(GEMM, home, problems, tuned_folder(tuned), chosen, started, as_json)
+    home, options = select(device), {"dtype": dtype, "precision": precision, "layout": layout, "batch": batch}
+    problems = problems_of(GEMM, size, usual_sizes(GEMM, home), shapes=shapes, **options)
+    search = o.Search(budget, trials, sampler, seed, settings)
+    run_tuning(GEMM, home, problems, tuned_folder(tuned), search, started, as_json)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from autotune.commands import bench, devices, emit, gemm, merge, output, show, verify
+from autotune.commands import bench, devices, emit, fft, gemm, merge, output, show, verify
 from autotune.errors import Error
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (devices.devices, gemm.gemm, show.show, verify.verify, merge.merge, emit.emit, bench.bench):
+for command in (devices.devices, gemm.gemm, fft.fft, show.show, verify.verify, merge.merge, emit.emit, bench.bench):
     app.command()(command)
 
 

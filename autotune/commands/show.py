@@ -11,7 +11,7 @@ from autotune.backends import discovery
 from autotune.backends.device import Device
 from autotune.commands import options as o
 from autotune.commands import output
-from autotune.commands.problems import ONE_SIZE, gemm_problems
+from autotune.commands.problems import ONE_SIZE, problems_of
 from autotune.kernels.families import FAMILIES, family_named
 from autotune.kernels.family import Family
 from autotune.kernels.space import spell
@@ -22,21 +22,34 @@ from autotune.store.table import tables_in
 
 
 def show(
-    family: Annotated[str | None, typer.Argument(metavar="[FAMILY]", help="gemm")] = None,
+    family: o.AnyFamilyArgument = None,
     space: Annotated[bool, typer.Option("--space", help="List the parameters that are searched.")] = False,
     size: o.SizeOption = None,
     shapes: o.ShapesOption = None,
-    dtype: o.DtypeOption = "float32",
-    precision: o.PrecisionOption = "ieee",
-    layout: o.LayoutOption = "row,row",
-    batch: o.BatchOption = 1,
+    dtype: o.DtypeOption = None,
+    precision: o.PrecisionOption = None,
+    layout: o.LayoutOption = None,
+    batch: o.BatchOption = None,
+    points: o.PointsOption = None,
+    inner: o.InnerOption = None,
     device: o.DeviceOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """List the stored winners; with sizes, what dispatch picks for them; with --space, the parameters."""
     families = [family_named(family)] if family else list(FAMILIES.values())
-    problems = gemm_problems(size, shapes, ONE_SIZE, dtype=dtype, precision=precision, layout=layout, batch=batch)
+    problems = problems_of(
+        families[0],
+        size,
+        ONE_SIZE,
+        shapes=shapes,
+        dtype=dtype,
+        precision=precision,
+        layout=layout,
+        batch=batch,
+        points=points,
+        inner=inner,
+    )
     if space:
         _show_space(families[0], discovery.select(device), problems[0], as_json)
     elif size or shapes:
@@ -50,14 +63,17 @@ def _show_space(family: Family[Any], device: Device, problem: Any, as_json: bool
     variants = [variant for kind in family.variants if not (variant := kind(device, problem, {})).obstacle()]
     if as_json:
         described = {
-            v.name: {"searched": v.suits(), "parameters": {name: p.values for name, p in v.parameters.items()}}
+            v.name: {"searched": v.suits(), "parameters": {name: v.offers(name) for name in v.parameters}}
             for v in variants
         }
         output.print_json({"device": output.identity(device), "problem": problem, "variants": described})
         return
     for variant in variants:
         print(f"variant={variant.name}" + " (searched only when set)" * (not variant.suits()))
-        rows = [(p.name, " ".join(map(str, sorted(p.values))), p.meaning) for p in variant.parameters.values()]
+        rows = [
+            (p.name, " ".join(map(str, sorted(p.values) or variant.offers(p.name))), p.meaning)
+            for p in variant.parameters.values()
+        ]
         if rows:
             output.print_table(("parameter", "values", "meaning"), rows)
         print()

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from autotune.backends.device import Device
 from autotune.commands import output
+from autotune.commands.options import Search, parse_pins
 from autotune.errors import Error
 from autotune.kernels.family import Family
 from autotune.search import tuner
@@ -19,8 +20,11 @@ from autotune.search.tuner import Outcome, Settings, Tuner
 _LISTED = 20  # unreached sizes that are named
 
 
-def default_budget(device: Device, sizes: int) -> float:
-    return 15 + (8 if device.kind == "gpu" else 15) * sizes
+def _settings(search: Search, device: Device, sizes: int) -> Settings:
+    budget, trials = search.budget, math.inf if search.trials is None else search.trials
+    if budget is None:
+        budget = 15 + (8 if device.kind == "gpu" else 15) * sizes if search.trials is None else math.inf
+    return Settings(budget, trials, search.sampler.lower(), search.seed, parse_pins(search.settings))
 
 
 def run_tuning(
@@ -28,10 +32,11 @@ def run_tuning(
     device: Device,
     problems: Sequence[Any],
     root: Path,
-    settings: Settings,
+    search: Search,
     started: float,
     as_json: bool,
 ) -> None:
+    settings = _settings(search, device, len(problems))
     job = Tuner(family, device, problems, root, settings)
     limits = [f"a budget of {settings.budget:g} s"] * (settings.budget < math.inf)
     limits += [f"up to {settings.trials} trials a size"] * (settings.trials < math.inf)

@@ -1,6 +1,6 @@
 """`autotune verify`."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
@@ -16,7 +16,7 @@ from autotune.store.table import Table
 
 
 def verify(
-    family: Annotated[str | None, typer.Argument(metavar="[FAMILY]", help="gemm")] = None,
+    family: o.AnyFamilyArgument = None,
     device: o.DeviceOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,

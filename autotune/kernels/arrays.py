@@ -70,7 +70,12 @@ def copy(context: Context, stream: Stream, target: View, source: View) -> None:
     for sides, (to, *steps_to), (start, *steps_from) in slabs(shape, strides, _RANK):
         arrays = {"target": target.window(to, sides, steps_to), "source": source.window(start, sides, steps_from)}
         sizes = _numbered("side", sides) | _numbered("to", steps_to) | _numbered("from", steps_from)
-        _run(context, stream, "copy", arrays, arrays["target"].size, **sizes)
+        _run(context, stream, "copy", arrays, ceil_div(arrays["target"].size, 8), **sizes)
+
+
+def clear(context: Context, stream: Stream, dense: View) -> None:
+    reals = dense.parts if dense.dtype in PART else dense
+    _run(context, stream, "clear", {"target": reals}, ceil_div(reals.size, 8), count=reals.size)
 
 
 def fill(context: Context, stream: Stream, flat: View, values: View, seed: int) -> None:

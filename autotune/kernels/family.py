@@ -75,6 +75,10 @@ class Family(ABC, Generic[P]):
     def awkward(self, problem: P, config: Config) -> Iterator[P]:
         """Small problems that stress what dispatch could ask of a winner for `problem`; some are of its own form."""
 
+    def carries_over(self, device: Device, problem: P, config: Config) -> bool:
+        """Whether another problem's winner, which is valid for this one, is a better guess than the default."""
+        return True
+
     def variant(self, device: Device, problem: P, config: Mapping[str, Value]) -> Variant:
         """`config`, checked against the space."""
         kind = next((kind for kind in self.variants if kind.name == config.get("variant")), None)

@@ -102,6 +102,7 @@ class Bound:
 
     run: Run
     workspace_bytes: int
+    table_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -160,6 +161,9 @@ class Plan:
         value = _evaluator(sizes)
         return bool(value(self.guard)) and all(value(launch.blocks) <= MAX_BLOCKS for launch in self.launches)
 
+    def workspace_bytes(self, sizes: Mapping[str, int]) -> int:
+        return sum(map(_evaluator(sizes), self.workspaces.values()))
+
     def bind(self, context: Context, sizes: Mapping[str, int]) -> Bound:
         value = _evaluator(sizes)
         *offsets, total = itertools.accumulate((round_up(value(s), 256) for s in self.workspaces.values()), initial=0)
@@ -181,18 +185,20 @@ class Plan:
             Call(source, kernel.name, blocks, kernel.threads, kernel.shared_bytes, arguments)
             for piece in (_evaluator(sizes, piece) if piece else value for piece in range(value(self.pieces)))
             for kernel, source in zip(self.launches, self.sources, strict=True)
-            if (blocks := piece(kernel.blocks)) and (arguments := [resolve(a, piece) for a in kernel.arguments.values()])
+            if (blocks := piece(kernel.blocks))
+            and (arguments := [resolve(a, piece) for a in kernel.arguments.values()])
         ]
         real = "float64" if self.dtype == "float64" else "float32"
         run = context.bind(calls, ["pointer"] * len(arrays) + [real] * len(self.scalars))
+        tables = sum(table.size for table in {a for call in calls for a in call.arguments if isinstance(a, Resident)})
         if len(offsets) <= 1:
-            return Bound(run, total)
+            return Bound(run, total, tables)
         first = len(self.operands)
 
         def run_in_regions(stream: interface.Stream, *given: Any) -> None:
             run(stream, *given[:first], *[given[first] + offset for offset in offsets], *given[first + 1 :])
 
-        return Bound(run_in_regions, total)
+        return Bound(run_in_regions, total, tables)
 
 
 def _evaluator(sizes: Mapping[str, int], piece: int = 0) -> Evaluator:

@@ -47,7 +47,7 @@ class Rig(ABC):
         return error
 
     def launcher(self, plan: Plan, **instead: View) -> Launcher:
-        """A function that enqueues the plan on the operands, or others `instead`. Only the latest one can be checked."""
+        """A function that enqueues the plan on the operands, or on others `instead`. Only the latest can be checked."""
         bound = plan.bind(self.context, self.sizes)
         words = bound.workspace_bytes // 4
         if words != self._workspace.size:

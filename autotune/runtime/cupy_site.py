@@ -21,9 +21,13 @@ class CupySite(QuickSite):
         self.stream = self.current_stream(index)
         require_home(self.context.device, device)
 
-    def empty(self, like: Array, shape: Sequence[int]) -> Array:
+    def empty(self, like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
         with like.device:
-            return cupy.empty(shape, like.dtype)
+            return cupy.empty(shape, dtype or like.dtype)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        with array.device:
+            return array.astype(dtype, copy=False)
 
     def view(self, array: Array) -> View:
         return View(array.data.ptr, array.shape, element_strides(array), self.dtype(array), array)

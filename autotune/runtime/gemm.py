@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from autotune.backends.device import Device
 from autotune.backends.discovery import DeviceLike
 from autotune.backends.interface import View
 from autotune.errors import InputError, OperandTypeError
+from autotune.kernels.family import Family
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import DTYPES, GemmProblem
 from autotune.paths import PathLike, tuned_folder
@@ -178,9 +180,9 @@ def gemm(
 
 
 class GemmKernel(Kernel):
-    def __init__(self, device: Device, problem: GemmProblem, choice: Choice, root: PathLike) -> None:
-        super().__init__(GEMM, device, problem, choice)
-        policy = Policy(problem.precision, tuned_folder(root), (problem, choice.plan))
+    def __init__(self, family: Family[Any], device: Device, problem: GemmProblem, choice: Choice, root: Path) -> None:
+        super().__init__(family, device, problem, choice, root)
+        policy = Policy(problem.precision, root, (problem, choice.plan))
         self._call = _Caller(device, lambda: policy, problem).call
 
     def __call__(self, a: Array, b: Array, out: Array = None) -> Array:

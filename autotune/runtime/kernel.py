@@ -1,7 +1,8 @@
 """What `autotune.load` returns, for any family."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 from autotune.backends.device import Device
 from autotune.kernels.family import Family
@@ -11,7 +12,9 @@ from autotune.store.dispatch import Choice
 class Kernel(ABC):
     """A callable for one problem. `config`, `source` and `origin` say what runs, and why."""
 
-    def __init__(self, family: Family[Any], device: Device, problem: Any, choice: Choice) -> None:
+    call_options: ClassVar[tuple[str, ...]] = ()  # keywords of `load` that are no part of the problem
+
+    def __init__(self, family: Family[Any], device: Device, problem: Any, choice: Choice, root: Path) -> None:
         self._subject = family, device, problem
         self.config = dict(choice.config)
         self.origin = choice.origin

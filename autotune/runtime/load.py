@@ -8,11 +8,12 @@ from autotune.backends.interface import require_memory
 from autotune.errors import Error, InputError
 from autotune.kernels.families import family_named
 from autotune.paths import PathLike, tuned_folder
+from autotune.runtime.fft import FftKernel
 from autotune.runtime.gemm import GemmKernel
 from autotune.runtime.kernel import Kernel
 from autotune.store import dispatch
 
-_KERNELS = {"gemm": GemmKernel}
+_KERNELS: dict[str, type[Kernel]] = {"gemm": GemmKernel, "fft": FftKernel}
 
 
 def load(
@@ -27,10 +28,13 @@ def load(
     """The best known kernel for one problem. It never tunes; `require="exact"` raises if that very problem is untuned.
 
     `options` are the family's problem options: for GEMM, `precision`, `layout` and `batch`.
+    An FFT has `batch` and `inner`, and also takes `inverse` and `norm`.
     """
     if require not in (None, "exact"):
         raise InputError(f"`require` is None or 'exact'; got {require!r}")
     kind = family_named(family)
+    kernel = _KERNELS[kind.name]
+    manner = {name: options.pop(name) for name in kernel.call_options if name in options}
     problem = kind.problem(size, dtype=dtype, **options)
     home, root = select(device), tuned_folder(tuned)
     require_memory(home, problem.array_bytes)
@@ -40,4 +44,4 @@ def load(
         raise Error(f"{root} has no exact entry for {problem} on {home.name}. To tune it: {command}")
     if choice.origin == "default":
         dispatch.warn_untuned(kind, home, problem, root)
-    return _KERNELS[kind.name](home, problem, choice, root)
+    return kernel(kind, home, problem, choice, root, **manner)

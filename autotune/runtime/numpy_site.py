@@ -22,9 +22,13 @@ class NumpySite(Site):
         self.stream = self.context.stream()
         self._sizes: list[int] = []
 
-    def empty(self, like: Array, shape: Sequence[int]) -> Array:
-        require_memory(self.context.device, [math.prod(shape) * like.itemsize])
-        return np.empty(shape, like.dtype.newbyteorder("="))
+    def empty(self, like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
+        native = np.dtype(dtype or like.dtype).newbyteorder("=")
+        require_memory(self.context.device, [math.prod(shape) * native.itemsize])
+        return np.empty(shape, native)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return np.asarray(array, dtype, order="C")
 
     def host(self, array: Array) -> np.ndarray:
         return np.asarray(array)

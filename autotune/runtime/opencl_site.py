@@ -4,30 +4,49 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
 from autotune.backends import opencl
+from autotune.backends.device import ITEMSIZE
 from autotune.backends.discovery import DeviceLike
 from autotune.backends.interface import View, require_memory
-from autotune.errors import InputError
+from autotune.errors import InputError, OperandTypeError
+from autotune.kernels import arrays
 from autotune.runtime.sites import Array, Site, element_strides, require_home
 
 
 class OpenclSite(Site):
     library = "PyOpenCL"
 
-    def __init__(self, arrays: Sequence[Array], device: DeviceLike) -> None:
-        queue = next((array.queue for array in arrays if array.queue is not None), None)
-        if queue is None or any(array.context != queue.context for array in arrays):
+    def __init__(self, operands: Sequence[Array], device: DeviceLike) -> None:
+        queue = next((array.queue for array in operands if array.queue is not None), None)
+        if queue is None or any(array.context != queue.context for array in operands):
             raise InputError("PyOpenCL operands must share a context, and one of them must have a queue")
         self.context = opencl.adopt(queue.context, queue.device)
-        self.stream = opencl.Queue(queue, [event for array in arrays for event in array.events])
+        self.stream = opencl.Queue(queue, [event for array in operands for event in array.events])
         require_home(self.context.device, device)
 
-    def empty(self, like: Array, shape: Sequence[int]) -> Array:
-        require_memory(self.context.device, [math.prod(shape) * like.dtype.itemsize])
-        return cl.array.Array(self.stream.handle, tuple(shape), like.dtype, allocator=like.allocator)
+    def empty(self, like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
+        kind = np.dtype(dtype or like.dtype)
+        require_memory(self.context.device, [math.prod(shape) * kind.itemsize])
+        return cl.array.Array(self.stream.handle, tuple(shape), kind, allocator=like.allocator)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        """PyOpenCL converts only dense arrays."""
+        if array.dtype == dtype:
+            return array
+        if not array.flags.c_contiguous and array.dtype.name in ITEMSIZE:
+            dense = self.empty(array, array.shape)
+            with self.writing(dense, read=False) as target:
+                arrays.copy(self.context, self.stream, target, self.view(array))
+            array = dense
+        if not array.flags.forc or array.dtype in (np.float16, np.bool_):
+            raise OperandTypeError(f"PyOpenCL cannot convert this {array.dtype} array to {dtype}")
+        converted = self.empty(array, array.shape, dtype) if not array.size else array.astype(dtype, self.stream.handle)
+        self.stream.events += converted.events
+        return converted
 
     def view(self, array: Array) -> View:
         return View(

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.backends.discovery import DeviceLike, matches
@@ -43,8 +43,12 @@ class Site(ABC):
         return str(array.dtype.name)
 
     @abstractmethod
-    def empty(self, like: Array, shape: Sequence[int]) -> Array:
+    def empty(self, like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
         """A result for the caller."""
+
+    @abstractmethod
+    def cast(self, array: Array, dtype: str) -> Array:
+        """The array's values in `dtype`, copied only if need be."""
 
     @abstractmethod
     def view(self, array: Array) -> View:
@@ -101,12 +105,20 @@ class QuickSite(Site):
 
 
 @functools.cache
+def _home(array_type: type) -> tuple[str, str] | None:
+    return next(filter(None, (_SITES.get((base.__module__, base.__name__)) for base in array_type.__mro__)), None)
+
+
+def is_array(value: object) -> bool:
+    return _home(cast(type, type(value))) is not None
+
+
+@functools.cache
 def site_type(array_type: type) -> type[Site]:
-    for base in array_type.__mro__:
-        if home := _SITES.get((base.__module__, base.__name__)):
-            site: type[Site] = getattr(import_module(f"autotune.runtime.{home[0]}"), home[1])
-            return site
-    raise OperandTypeError(f"operands must be NumPy, CuPy, PyOpenCL or PyTorch arrays; got {array_type.__name__}")
+    if not (home := _home(array_type)):
+        raise OperandTypeError(f"operands must be NumPy, CuPy, PyOpenCL or PyTorch arrays; got {array_type.__name__}")
+    site: type[Site] = getattr(import_module(f"autotune.runtime.{home[0]}"), home[1])
+    return site
 
 
 def open_site(arrays: Sequence[Array], device: DeviceLike) -> Site:

@@ -36,15 +36,19 @@ class TorchSite(QuickSite):
     def dtype(array: Array) -> str:
         return str(array.dtype).removeprefix("torch.")
 
-    def empty(self, like: Array, shape: Sequence[int]) -> Array:
-        return like.new_empty(shape)
+    def empty(self, like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
+        return like.new_empty(shape, dtype=dtype and getattr(torch, dtype))
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.resolve_conj().to(getattr(torch, dtype))
 
     def view(self, array: Array) -> View:
+        _require_resolved(array)
         return View(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
     @staticmethod
     def signature(array: Array) -> tuple[int, Hashable]:
-        refused = array.is_neg() or (array.requires_grad and torch.is_grad_enabled())
+        refused = array.is_neg() or array.is_conj() or (array.requires_grad and torch.is_grad_enabled())
         address = array.data_ptr()
         return address, (array.shape, array.stride(), array.dtype, array.get_device(), address & 15, refused)
 
@@ -64,10 +68,14 @@ class TorchHostSite(NumpySite):
 
     dtype = staticmethod(TorchSite.dtype)
     mark_changed = staticmethod(TorchSite.mark_changed)
-
-    def empty(self, like: Array, shape: Sequence[int]) -> Array:
-        return like.new_empty(shape)
+    empty, cast = TorchSite.empty, TorchSite.cast
 
     def host(self, array: Array) -> np.ndarray:
         """NumPy has no bfloat16, and only the bits matter."""
+        _require_resolved(array)
         return np.asarray(array.detach().view(torch.int16) if array.dtype == torch.bfloat16 else array.detach())
+
+
+def _require_resolved(array: Array) -> None:
+    if array.is_conj():
+        raise OperandTypeError("a lazily conjugated tensor cannot be written to")

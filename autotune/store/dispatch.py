@@ -57,7 +57,8 @@ def _preferred(family: Family[Any], device: Device, problem: Any, root: Path) ->
     tables = [table.read() for table in searched_tables(family, device, root)]
     for entries in tables:
         yield from sorted((entry for entry in entries if entry.problem == problem), key=lambda entry: entry.seconds)
-    yield from by_prediction(family, device, problem, [entry for entries in tables for entry in entries])
+    others = by_prediction(family, device, problem, [entry for entries in tables for entry in entries])
+    yield from (entry for entry in others if family.carries_over(device, problem, entry.config))
 
 
 def choose(
@@ -101,7 +102,7 @@ def tuning_command(family: Family[Any], device: Device, problem: Any) -> str:
 
 
 def warn_untuned(family: Family[Any], device: Device, problem: Any, root: Path) -> None:
-    """Once for all problems that one tuning would serve."""
+    """Once for all problems of a kind."""
     if (key := (family.name, device, root, problem.kind)) not in _warned:
         _warned.add(key)
         command = tuning_command(family, device, problem)

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -14,16 +16,20 @@ from autotune.backends.device import Device
 from autotune.backends.discovery import open_device
 from autotune.backends.interface import require_memory
 from autotune.kernels.family import Family
+from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.rig import Rig
 from autotune.kernels.space import Config
 from autotune.search.builder import Builder
 from autotune.search.timing import Stopwatch, interleave, stopwatch
 from autotune.store.dispatch import choose
+from autotune.study.fft_host import host_calls
+from autotune.study.fft_peers import fft_peers
 from autotune.study.gemm_peers import gemm_peers
 from autotune.study.peers import Peer
 
-_PEERS: dict[str, Callable[[Any], Iterable[Peer]]] = {"gemm": gemm_peers}
+_PEERS: dict[str, Callable[[Any], Iterable[Peer]]] = {"gemm": gemm_peers, "fft": fft_peers}
 _NAIVE_SECONDS = 2.0  # the naive kernel is left out where one run is predicted to take longer
+_EFFORT = {True: (0.2, range(5, 25)), False: (12.0, range(3, 15))}  # seconds and rounds; by whether on a GPU
 _REST_SECONDS = 0.15  # for a CPU's thread pools to stop spinning
 
 
@@ -32,6 +38,14 @@ class PeerResult:
     seconds: float
     speedup: float  # its time over ours: the median of the rounds' ratios
     error: float
+
+
+@dataclass(frozen=True)
+class WithCopies:
+    """Our whole call, from a NumPy array to a new one."""
+
+    seconds: float
+    speedup: float | None  # SciPy's time over that
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,7 @@ class Result:
     tflops: float
     share_of_peak: float
     peers: dict[str, PeerResult]
+    with_copies: WithCopies | None
 
 
 def compile_ahead(family: Family[Any], device: Device, problems: Sequence[Any], root: Path) -> None:
@@ -56,7 +71,9 @@ def compile_ahead(family: Family[Any], device: Device, problems: Sequence[Any], 
         wait(builder.submit(source for plan in plans for source in plan.sources))
 
 
-def bench(family: Family[Any], device: Device, problem: Any, root: Path, *, naive: bool = True) -> Result:
+def bench(
+    family: Family[Any], device: Device, problem: Any, root: Path, *, naive: bool = True, host: bool = True
+) -> Result:
     choice = choose(family, device, problem, root)
     rig = family.rig(open_device(device), problem)
     ours = rig.launcher(choice.plan)
@@ -64,12 +81,22 @@ def bench(family: Family[Any], device: Device, problem: Any, root: Path, *, naiv
     error = rig.examine(ours)
 
     peers = list(_PEERS[family.name](rig))
+    naive = naive and any(kind.name == "naive" for kind in family.variants)
     if naive and (baseline := family.variant(device, problem, {"variant": "naive"})).estimate() < _NAIVE_SECONDS:
         peers.append(Peer("naive", rig.launcher(baseline.plan())))
     errors = [rig.error(peer.launch) for peer in peers]
     stopwatches = [_stopwatch(rig, launch) for launch in (ours, *(peer.launch for peer in peers))]
-    seconds, rounds = (0.2, range(5, 25)) if device.kind == "gpu" else (12.0, range(3, 15))
-    timing, *theirs = interleave(stopwatches, seconds, rounds)
+    timing, *theirs = interleave(stopwatches, *_EFFORT[device.kind == "gpu"])
+    rivals = {p.name: PeerResult(t.seconds, t.over(timing), e) for p, t, e in zip(peers, theirs, errors, strict=True)}
+
+    with_copies = None
+    if host and isinstance(problem, FftProblem):
+        calls, scipy_error = host_calls(device, problem, root)
+        watches = [stopwatches[0], *(_rested(call) if device.kind == "cpu" else call for call in calls)]
+        alone, whole, *scipy = interleave(watches, *_EFFORT[device.kind == "gpu"])
+        with_copies = WithCopies(whole.seconds, scipy[0].over(whole) if scipy else None)
+        if scipy:
+            rivals["SciPy"] = PeerResult(scipy[0].seconds, scipy[0].over(alone), scipy_error)
 
     rate = problem.flops / timing.seconds
     return Result(
@@ -81,15 +108,18 @@ def bench(family: Family[Any], device: Device, problem: Any, root: Path, *, naiv
         error=error,
         tflops=rate / 1e12,
         share_of_peak=rate / family.peak(device, problem),
-        peers={p.name: PeerResult(t.seconds, t.over(timing), e) for p, t, e in zip(peers, theirs, errors, strict=True)},
+        peers=rivals,
+        with_copies=with_copies,
     )
 
 
 def _stopwatch(rig: Rig, launch: Callable[..., None]) -> Stopwatch:
     work = functools.partial(launch, *rig.scalars)
     measure = stopwatch(rig.context, rig.stream, work)
-    if rig.context.device.kind == "gpu":
-        return measure
+    return measure if rig.context.device.kind == "gpu" else _rested(measure)
+
+
+def _rested(measure: Stopwatch) -> Stopwatch:
     brief = measure() < _REST_SECONDS
 
     def measure_rested() -> float:
@@ -107,3 +137,17 @@ def mean_speedups(results: Sequence[Result]) -> dict[str, float]:
     return {
         name: statistics.geometric_mean(r.peers[name].speedup for r in results if name in r.peers) for name in names
     }
+
+
+def crossings(results: Sequence[Result]) -> dict[str, Any]:
+    """On each count, the smallest problem from which we are faster than SciPy at every size, if there is one."""
+    speedups = {
+        "on_the_device": {r.problem: r.peers["SciPy"].speedup for r in results if "SciPy" in r.peers},
+        "with_copies": {r.problem: r.with_copies.speedup for r in results if r.with_copies and r.with_copies.speedup},
+    }
+
+    def crossing(ratios: dict[Any, float]) -> Any:
+        falling = sorted(ratios, key=lambda problem: -math.prod(problem.shape))
+        return [None, *itertools.takewhile(lambda problem: ratios[problem] > 1, falling)][-1]
+
+    return {count: crossing(ratios) for count, ratios in speedups.items() if ratios}

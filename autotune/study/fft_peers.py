@@ -1,21 +1,24 @@
-"""cuFFT, VkFFT and SciPy on a rig's own operands. They are asked only for the forward transform, unscaled."""
+"""cuFFT and VkFFT on a rig's own operands. They are asked only for the forward transform, unscaled."""
 
 import ctypes
 import math
 import weakref
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_longlong, c_size_t, c_void_p
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, cast
 
-import numpy as np
-
-from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.fft.reference import FftRig
 from autotune.kernels.rig import Launcher
 from autotune.study.peers import Peer, checked, nvidia_library
 
-_CUFFT_KINDS = {"complex64": ("C2C", 0x29), "complex128": ("Z2Z", 0x69), "float32": ("R2C", 0x2A), "float64": ("D2Z", 0x6A)}
+_CUFFT_KINDS = {
+    "complex64": ("C2C", 0x29),
+    "complex128": ("Z2Z", 0x69),
+    "float32": ("R2C", 0x2A),
+    "float64": ("D2Z", 0x6A),
+}
 _CUFFT_FORWARD = -1
 _MOST_AXES = 3  # for cuFFT and VkFFT
 
@@ -24,7 +27,12 @@ def fft_peers(rig: FftRig) -> Iterator[Peer]:
     """The installed libraries that run on the rig's device."""
     problem, device = rig.problem, rig.context.device
     usual = len(problem.shape) <= _MOST_AXES and min(problem.shape) > 1
-    if device.backend == "cuda" and usual and 1 in (problem.batch, problem.inner) and (cufft := nvidia_library("cufft")):
+    if (
+        device.backend == "cuda"
+        and usual
+        and 1 in (problem.batch, problem.inner)
+        and (cufft := nvidia_library("cufft"))
+    ):
         yield Peer("cuFFT", _cufft(cufft, rig))
     if usual and problem.inner == 1 and find_spec("pyvkfft") and (vkfft := _vkfft(rig)):
         yield Peer("VkFFT", vkfft)
@@ -45,7 +53,11 @@ def _cufft(library: ctypes.CDLL, rig: FftRig) -> Launcher:
     within(checked, library.cufftCreate, byref(plan))
     within(checked, library.cufftMakePlanMany64, plan, *geometry, kind, count, byref(c_size_t()))
     checked(library.cufftSetStream, plan, c_void_p(rig.stream))
-    arguments = [plan, *(c_void_p(rig.operands[n].address) for n in ("x", "out")), *[_CUFFT_FORWARD] * (not problem.real)]
+    arguments = [
+        plan,
+        *(c_void_p(rig.operands[n].address) for n in ("x", "out")),
+        *[_CUFFT_FORWARD] * (not problem.real),
+    ]
 
     def launch(sign: float, scale: float) -> None:
         within(checked, library[f"cufftExec{name}"], *arguments)
@@ -56,37 +68,30 @@ def _cufft(library: ctypes.CDLL, rig: FftRig) -> Launcher:
 
 def _vkfft(rig: FftRig) -> Launcher | None:
     """None, if pyvkfft was built without this backend, or refuses the size."""
-    problem, stream = rig.problem, rig.stream
-    operands = [(rig.operands[name], shape[:-1], dtype) for name, (shape, dtype) in zip(("x", "out"), problem.operands, strict=True)]
+    problem, cuda = rig.problem, rig.context.device.backend == "cuda"
+    x, out = (
+        (_cupy_array if cuda else _opencl_array)(rig, rig.operands[name], shape[:-1], dtype)
+        for name, (shape, dtype) in zip(("x", "out"), problem.operands, strict=True)
+    )
     options = {"ndim": len(problem.shape), "inplace": False, "norm": 0, "r2c": problem.real}
+    options |= {"stream": rig.stream} if cuda else {"queue": x.queue}
     try:
-        if rig.context.device.backend == "cuda":
-            import cupy
-            from pyvkfft.cuda import VkFFTApp
-
-            x, out = (cupy.ndarray(shape, dtype, view.owner + (view.address - view.owner.ptr)) for view, shape, dtype in operands)
-            app = VkFFTApp(x.shape, x.dtype, stream=cupy.cuda.ExternalStream(stream), **options)
-        else:
-            import pyopencl.array
-            from pyvkfft.opencl import VkFFTApp
-
-            x, out = (pyopencl.array.Array(stream.handle, shape, dtype, data=_region(view)) for view, shape, dtype in operands)
-            app = VkFFTApp(x.shape, x.dtype, stream.handle, **options)
+        app = import_module(f"pyvkfft.{rig.context.device.backend}").VkFFTApp(x.shape, x.dtype, **options)
     except (ImportError, OSError, RuntimeError):
         return None
     return lambda sign, scale: app.fft(x, out)
 
 
-def _region(view: Any) -> Any:
-    """An OpenCL buffer that starts where the view does."""
-    import pyopencl
+def _cupy_array(rig: FftRig, view: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    import cupy
+
+    return cupy.ndarray(shape, dtype, view.owner + (view.address - view.owner.ptr))
+
+
+def _opencl_array(rig: FftRig, view: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    """VkFFT takes no offset, so it gets a buffer that starts where the view does."""
+    import pyopencl.array
 
     whole = pyopencl.Buffer.from_int_ptr(view.address.buffer.int_ptr)
-    return whole.get_sub_region(view.address.offset, view.span[1])
-
-
-def scipy_transform(problem: FftProblem, x: np.ndarray, workers: int) -> np.ndarray:
-    import scipy.fft
-
-    transform = scipy.fft.rfftn if problem.real else scipy.fft.fftn
-    return np.asarray(transform(x, axes=range(1, x.ndim - 1), workers=workers))
+    region = whole.get_sub_region(view.address.offset, view.span[1])
+    return pyopencl.array.Array(rig.stream.handle, shape, dtype, data=region)

@@ -16,8 +16,8 @@ def conflicts(tile: Tile, point_bytes: int, line_paddings: np.ndarray) -> np.nda
     for place, stage in enumerate(tile.stages):
         if isinstance(stage.places, str):  # scattered, whatever the padding
             continue
-        items = np.arange(_SAMPLE) % max(banks, stage.count * tile.lines // banks * banks)
-        lines, index = np.divmod(items, tile.lines)[::-1] if tile.across(place) else np.divmod(items, stage.count)
+        items = np.arange(_SAMPLE) % max(banks, stage.butterflies * tile.lines // banks * banks)
+        lines, index = np.divmod(items, tile.lines)[::-1] if tile.across(place) else np.divmod(items, stage.butterflies)
         places = np.outer(tile.pitch + line_paddings, lines)
         for size, stride in stage.places:
             index, digit = np.divmod(index, size)

@@ -17,6 +17,7 @@ from autotune.kernels.fft.stockham import Stockham
 from autotune.kernels.space import Config
 
 _AWKWARD_BYTES = 2**22
+_TRUSTED = 1.4  # times the default's predicted time
 
 
 class Fft(Family[FftProblem]):
@@ -47,6 +48,12 @@ class Fft(Family[FftProblem]):
 
     def rig(self, context: Context, problem: FftProblem) -> FftRig:
         return FftRig(context, problem)
+
+    def carries_over(self, device: Device, problem: FftProblem, config: Config) -> bool:
+        """What wins for one transform may be twice too slow for thousands."""
+        default, _ = self.default(device, problem)
+        theirs, usual = (self.variant(device, problem, either).estimate() for either in (config, default))
+        return bool(theirs < _TRUSTED * usual)
 
     def awkward(self, problem: FftProblem, config: Config) -> Iterator[FftProblem]:
         """One item, and an odd batch that ends in a ragged tile and goes round a fused plan's rings. Both ways."""

@@ -1,7 +1,7 @@
 """A plan whose passes run in one kernel, each a little behind the one before; `fused.j2` says how."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from autotune.kernels.expr import ceil_div, minimum
 from autotune.kernels.fft.tile import Tile
@@ -18,7 +18,7 @@ class Ring(NamedTuple):
     tiles: list[int]  # in a group, for each pass
 
 
-def fused_plan(variant: FftVariant, tiles: Sequence[Tile], lag_bytes: int, values: Mapping[str, Any]) -> Plan:
+def fused_plan(variant: FftVariant, tiles: Sequence[Tile], lag_bytes: int, resident: int) -> Plan:
     size, spaces = variant.problem.point_bytes, workspace_points(variant.passes)
     item_bytes = size * max(tile.job.elements(tile.job.target) for tile in tiles)
     group = ceil_div(_GROUP_BYTES, item_bytes)
@@ -37,7 +37,7 @@ def fused_plan(variant: FftVariant, tiles: Sequence[Tile], lag_bytes: int, value
         name="passes",
         template="fft/fused.j2",
         helpers=variant.helpers(tiles),
-        values={**values, "tiles": tiles, "ring": ring, "spaces": spaces},
+        values={"resident": resident, "tiles": tiles, "ring": ring, "spaces": spaces},
         arguments={**arrays, **done, **tables, "items": Integer(BATCH, wide=True), **SCALARS},
         blocks=(groups + (len(tiles) - 1) * lag) * sum(ring.tiles),
         threads=tiles[0].threads,

@@ -1,6 +1,7 @@
 """The CPU variant: a line in each lane of a vector."""
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -68,6 +69,7 @@ class Lanes(FftVariant):
     schedule = FftVariant.parameters["schedule"]
     lanes = Parameter("transforms in a vector", _LANES)
     padding = Parameter("vectors added to the longest stride, against cache conflicts", (1, 0))
+    prefetch = Parameter("fetch the next rows under the butterflies", (0, 1))
     twiddles = Parameter("all from a table, or products of a few", ("table", "products"))
 
     def obstacle(self) -> str | None:
@@ -96,18 +98,24 @@ class Lanes(FftVariant):
         yield "a vector of lines to fit in local memory", self._scratch <= self.device.shared_bytes
 
     def habits(self) -> Rules:
-        yield "vectors of about the processor's width", (self.lanes >= min(self._widths)) & (self.lanes <= max(self._widths))
+        yield (
+            "vectors of about the processor's width",
+            (self.lanes >= min(self._widths)) & (self.lanes <= max(self._widths)),
+        )
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        schedules = self.offers("schedule")[:3]
-        return [{"schedule": s, "lanes": n, "padding": p} for s in schedules for n in self._widths for p in (1, 0)]
+        found: list[Mapping[str, Value]] = []
+        for schedule, lanes, padding in itertools.product(self.offers("schedule")[:3], self._widths, (1, 0)):
+            small = _largest_scratch(self.device, self.problem, str(schedule), lanes, 0) <= 2 * _FIRST_CACHE
+            found.append({"schedule": schedule, "lanes": lanes, "padding": padding, "prefetch": int(small)})
+        return found
 
     def traits(self) -> Sequence[Number]:
         return [self._scratch, self.each(_largest_radix, "schedule")]
 
     def estimate(self) -> Number:
-        unusual = where((self.twiddles == "table") & (self.padding == 1), 1.0, 1.05)
-        return self.each(_total, "schedule", "lanes") * unusual
+        usual = (self.twiddles == "table") & (self.padding == 1) & (self.prefetch == (self._scratch < 3 * _FIRST_CACHE))
+        return self.each(_total, "schedule", "lanes") * where(usual, 1.0, 1.05)
 
     def plan(self) -> Plan:
         part = self.problem.part
@@ -126,7 +134,7 @@ class Lanes(FftVariant):
             name=self.function_name(tile),
             template="fft/pass.j2",
             helpers=self.helpers([tile], lanes),
-            values={"tile": tile, "lanes": lanes, "lines": taken, "resident": 0},
+            values={"tile": tile, "lanes": lanes, "lines": taken, "prefetch": self.prefetch, "resident": 0},
             arguments=arguments,
             blocks=ceil_div(lines, taken),
             threads=1,

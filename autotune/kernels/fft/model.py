@@ -1,4 +1,4 @@
-"""Roughly how long a GPU takes over a pass: the slowest of memory, instructions, shared memory, and its blocks' waits."""
+"""Roughly how long a GPU takes over a pass: the slowest of memory, instructions, shared memory and latency."""
 
 import functools
 import math
@@ -10,10 +10,10 @@ from autotune.kernels.fft.butterflies import instructions
 from autotune.kernels.fft.route import End, Pass
 from autotune.kernels.fft.schedule import Recipe
 
-LAUNCH_SECONDS = 1.2e-6
+_LAUNCH_SECONDS = 4e-7
 USUAL_SPARE = 32  # registers beside a butterfly's points
 _MEMORY_CYCLES = 1200  # until a block's first loads arrive, and its last stores have left
-_CYCLES_AN_INSTRUCTION = 2.5  # for a warp that runs alone
+_CYCLES_AN_INSTRUCTION = 2.0  # for a warp that runs alone
 _BYTES_A_CYCLE = 48  # between one unit and the cache
 _CACHED_BYTES = 2**17  # for each unit; data of that size is read from the L2 cache
 _INTEL_REGISTERS = 64  # in a subgroup of 16
@@ -50,18 +50,15 @@ def work_of(job: Pass) -> Work:
     return work(job.recipe, convolves=convolves, twiddled=job.columns > 1, untangles=job.untangles)
 
 
-def shared_bytes(job: Pass, block: Block, point_bytes: int) -> int:
-    """Before padding."""
-    return 0 if job.only_untangles else block.lines * job.recipe.held * point_bytes
-
-
 def register_limit(device: Device, threads: int) -> int:
     limit = min(device.thread_registers, device.unit_registers // round_up(threads, 4 * device.lanes) // 8 * 8)
     return int(min(limit, _INTEL_REGISTERS) if "block_reads" in device.features else limit)
 
 
 def registers(job: Pass, point_bytes: int, spare: int = USUAL_SPARE) -> int:
-    return int(round_up(max(8, job.recipe.largest) * point_bytes // 4 + spare, 8))
+    """Twiddles, addresses and a convolution's filter need more where points are wider."""
+    beside = (spare + 16 * bool(job.recipe.method or job.convolution)) * (point_bytes + 8) // 16
+    return int(round_up(max(8, job.recipe.largest) * point_bytes // 4 + beside, 8))
 
 
 def resident(device: Device, threads: int, shared: float, registers: int) -> int:
@@ -75,37 +72,45 @@ def _burst_share(job: Pass, end: End, block: Block, point_bytes: int) -> float:
     """Of the bandwidth, for the runs of neighbours that a block touches at once."""
     if job.across(end):
         run = block.lines * point_bytes
-        return min(1, run / 44 if run < 32 else 1 / (1 + 12 / run) + 0.05)
+        return min(1, run / 80 if run < 32 else 1 / (1 + 12 / run) + 0.05)
     radix = job.recipe.radices[0 if end is job.source or job.recipe.method else -1]
     run = job.recipe.span // radix * point_bytes
     return 1 if job.recipe.method == "rader" else max(0.75, min(1, 0.5 + run / 128))
 
 
+@functools.lru_cache(maxsize=16384)
 def seconds(
-    device: Device, job: Pass, block: Block, point_bytes: int, batch: int, cached: int = 0, spare: int = USUAL_SPARE
+    device: Device, job: Pass, block: Block, point_bytes: int, batch: int, cached: int = 0, at_once: int = 0
 ) -> float:
-    """`cached` of the pass's two ends are known to be in the L2 cache."""
+    """`cached` of the two ends are known to be in the L2 cache. A fused pass says how many blocks run `at_once`."""
     stages, exchanged = work_of(job)
     hertz, units, words = device.clock_mhz * 1e6, device.units, point_bytes // 8
     blocks = ceil_div(job.lines * batch, block.lines)
     spills = max(0, registers(job, point_bytes, 24) - register_limit(device, block.threads))
-    slowness = (1 + spills / 24) * (1 if words == 1 else 0.8 * device.peak("float32") / device.peak("float64"))
+    slowness = (1 + spills / 16) * (1 + max(0, job.recipe.largest - 16) / 80)
+    slowness *= 1 if words == 1 else 0.8 * device.peak("float32") / device.peak("float64")
 
-    moved = [batch * job.elements(end) * point_bytes / (1 + (end.element == "real")) for end in (job.source, job.target)]
+    moved = [
+        batch * job.elements(end) * point_bytes / (1 + (end.element == "real")) for end in (job.source, job.target)
+    ]
     shares = [_burst_share(job, end, block, point_bytes) for end in (job.source, job.target)]
     cached = 2 if sum(moved) < units * _CACHED_BYTES else cached
     memory = sum(size / share for size, share in zip(moved, shares, strict=True)) / (0.9 * device.bandwidth)
-    memory *= 1 - 0.22 * cached
+    memory *= 1 - 0.26 * cached * min(shares) ** 6
 
-    issued = slowness * sum(round_up(count * block.lines, device.lanes) * cost for count, cost in stages)
+    issued = slowness * sum(
+        math.ceil(count * block.lines / device.lanes) * device.lanes * cost for count, cost in stages
+    )
     serial = slowness * sum(ceil_div(count * block.lines, block.threads) * cost + 30 for count, cost in stages)
-    arithmetic = issued / (0.85 * device.fma_per_clock)
+    arithmetic = issued / (0.8 * device.fma_per_clock)
     exchange = block.lines * (exchanged + job.recipe.length) * 2 * point_bytes / device.fma_per_clock
     transfer = sum(moved) / blocks / _BYTES_A_CYCLE
-    lifetime = _MEMORY_CYCLES + transfer + max(_CYCLES_AN_INSTRUCTION * serial, arithmetic, exchange)
+    lifetime = (
+        _MEMORY_CYCLES / (1 + (cached == 2)) + transfer + max(_CYCLES_AN_INSTRUCTION * serial, arithmetic, exchange)
+    )
 
-    shared = 1.03 * shared_bytes(job, block, point_bytes)
-    at_once = resident(device, block.threads, shared, registers(job, point_bytes, spare))
+    shared = 1.03 * block.lines * job.recipe.held * point_bytes
+    at_once = at_once or resident(device, block.threads, shared, registers(job, point_bytes))
     turns = ceil_div(blocks, units)
     limits = memory, turns * arithmetic / hertz, turns * exchange / hertz, max(1, turns / at_once) * lifetime / hertz
-    return LAUNCH_SECONDS + math.fsum(limit**4 for limit in limits) ** 0.25
+    return float(_LAUNCH_SECONDS + math.fsum(limit**4 for limit in limits) ** 0.25)

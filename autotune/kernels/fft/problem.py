@@ -56,7 +56,7 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def kind(self) -> object:
-        return self.shape, self.dtype
+        return self.dtype
 
     @property
     def form(self) -> object:
@@ -106,8 +106,12 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """A complex plan runs either way. A real one has a twin, made from the same config."""
         return ToReal(*msgspec.structs.astuple(self)) if self.real else self
 
+    @property
+    def forward(self) -> "FftProblem":
+        return FftProblem(*msgspec.structs.astuple(self))
+
     def distance(self, other: "FftProblem") -> float:
-        if self.kind != other.kind:
+        if (self.shape, self.dtype) != (other.shape, other.dtype):
             return math.inf
         doublings = abs(math.log2(self.batch / other.batch)) + abs(math.log2(self.inner / other.inner))
         return doublings + 8.0 * ((self.inner == 1) != (other.inner == 1))

@@ -5,6 +5,7 @@ import functools
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from autotune.backends.device import PART, Device
 from autotune.backends.interface import Context, View
@@ -25,14 +26,23 @@ def error_bound(problem: FftProblem) -> float:
     return _BOUNDS[problem.part][max(map(largest_prime, problem.shape)) > 13]
 
 
-@functools.lru_cache(maxsize=2)
+def _kinds(problem: FftProblem) -> int:
+    return min(problem.batch, _KNOWN_POINTS // (math.prod(problem.shape) * problem.inner) | 1)
+
+
 def known_items(problem: FftProblem) -> tuple[np.ndarray, np.ndarray]:
-    """Random inputs for a small batch, and their transforms, each as a flat array of reals."""
+    """Random inputs for the first items of the batch, and their transforms, each as a flat array of reals."""
+    return _transformed(replace(problem, batch=_kinds(problem)))
+
+
+@functools.lru_cache(maxsize=2)
+def _transformed(problem: FftProblem) -> tuple[np.ndarray, np.ndarray]:
     (shape, dtype), (_, result) = problem.operands
-    reals = np.random.default_rng(0).standard_normal(math.prod(shape) * (1 + (dtype in PART)), problem.part)
+    reals = np.random.default_rng(0).random(math.prod(shape) * (1 + (dtype in PART)), np.dtype(problem.part)) - 0.5
     items = reals.astype(WIDER[problem.part])
     items = (items.view(np.result_type(items, 1j)) if dtype in PART else items).reshape(shape)
     axes = tuple(range(1, len(shape) - 1))
+    bins: np.ndarray
     if problem.to_real:
         bins = np.fft.irfftn(items.conj(), problem.shape, axes, norm="forward")
     else:
@@ -53,7 +63,9 @@ def _check_plan(device: Device, part: str, name: str) -> Plan:
         blocks=Expr("blocks"),
         threads=_THREADS,
     )
-    return Plan(device=device, dtype=part, operands=("array", "known", "sums"), scalars=("sign", "scale"), launches=[launch])
+    return Plan(
+        device=device, dtype=part, operands=("array", "known", "sums"), scalars=("sign", "scale"), launches=[launch]
+    )
 
 
 class FftRig(Rig):
@@ -62,8 +74,7 @@ class FftRig(Rig):
     def __init__(self, context: Context, problem: FftProblem) -> None:
         super().__init__(context)
         self.problem, self.sizes, self.error_bound = problem, problem.sizes, error_bound(problem)
-        kinds = min(problem.batch, _KNOWN_POINTS // (math.prod(problem.shape) * problem.inner) | 1)
-        known = known_items(type(problem)(problem.shape, kinds, problem.dtype, problem.inner))
+        kinds, known = _kinds(problem), known_items(problem)
         self._known = {name: self.send(reals, problem.part) for name, reals in zip(("x", "out"), known, strict=True)}
         self._geometry = {}
         for (name, reals), (_, dtype) in zip(self._known.items(), problem.operands, strict=True):

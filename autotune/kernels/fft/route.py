@@ -74,7 +74,9 @@ class Pass(NamedTuple):
         if self.only_untangles:
             return f"The spectrum of {2 * self.source.length} reals from that of their pairs, in {self.source.array}"
         lines = f"{'Columns' if self.across(self.source) else 'Rows'} of {self.recipe.length} points"
-        return f"{lines} as {self.recipe}{', backward' * self.backward}, from {self.source.array} to {self.target.array}"
+        return (
+            f"{lines} as {self.recipe}{', backward' * self.backward}, from {self.source.array} to {self.target.array}"
+        )
 
     @property
     def lines(self) -> int:

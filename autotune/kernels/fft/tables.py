@@ -9,7 +9,7 @@ import numpy as np
 from autotune.kernels.fft.numbers import generator
 from autotune.kernels.fft.problem import COMPLEX
 
-WIDER = {"float32": np.float64, "float64": np.longdouble}
+WIDER: dict[str, type[np.floating]] = {"float32": np.float64, "float64": np.longdouble}
 
 
 def unit_roots(exponents: np.ndarray, order: int, part: str) -> np.ndarray:
@@ -57,12 +57,12 @@ def rader_filter(prime: int, part: str) -> np.ndarray:
 
 
 def rader_places(prime: int, tail: int, run: int, padding: int, lines: int, pitch: int, *, results: bool) -> np.ndarray:
-    """Where each point of a tile lies. A line is `tail` convolutions, padded after each `run`, each before its point zero."""
+    """Where each point of a tile lies. A line is `tail` convolutions, each followed by its point zero."""
     order = np.arange(prime - 1)
     places = np.full(prime, zero := (prime - 1) // run * (run + padding))
     places[_powers(prime, -1 if results else 1)] = order + order // run * padding
     line = np.add.outer(places, (zero + 1) * np.arange(tail))
-    return np.add.outer(pitch * np.arange(lines), line.T if results else line).astype(np.uint16)
+    return np.asarray(np.add.outer(pitch * np.arange(lines), line.T if results else line), np.uint16)
 
 
 rader_inputs = functools.partial(rader_places, results=False)

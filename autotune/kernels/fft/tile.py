@@ -6,8 +6,11 @@ do, but need no second buffer: a butterfly writes where it read, and the last st
 
 import functools
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from autotune.kernels.fft import tables
 from autotune.kernels.fft.route import Digit, Digits, Pass, natural_strides
@@ -15,13 +18,13 @@ from autotune.kernels.plan import Constant
 
 
 class Stage(NamedTuple):
-    """`count` butterflies a line. Butterfly `j` has its points `stride` apart, from `places(j)`; radix 1 only copies.
+    """Of a line's `butterflies`, number `j` has its points `stride` apart, from `places(j)`; radix 1 only copies.
 
-    At an end of the pass, point `t` of butterfly `j` is point `j + t * count` of the line.
+    At an end of the pass, point `t` of butterfly `j` is point `j + t * butterflies` of the line.
     """
 
     radix: int
-    count: int
+    butterflies: int
     places: Digits | str  # or the name of a table of them
     stride: int = 0
     columns: int = 1  # point t's twiddle is root `t * (j % columns)` of order `radix * columns`
@@ -146,8 +149,8 @@ class Tile:
     def tables(self) -> dict[str, Constant]:
         return {**self._twiddle_tables(), **self._convolution_tables(), **self._end_tables()}
 
-    def _points(self, make: object, *recipe: object) -> Constant:
-        return Constant(make, (*recipe, self.part), "const real2")  # type: ignore[arg-type]
+    def _points(self, make: Callable[..., np.ndarray], *recipe: Hashable) -> Constant:
+        return Constant(make, (*recipe, self.part), "const real2")
 
     def _twiddle_tables(self) -> dict[str, Constant]:
         if self.twiddles == "computed":
@@ -159,7 +162,7 @@ class Tile:
                 rows = range(1, stage.radix) if self.twiddles == "table" else seeds
                 found[stage.table] = self._points(tables.twiddles, stage.radix * stage.columns, rows, stage.columns)
             if job.columns > 1 and (stage.opens if job.backward else stage.closes):
-                rows = (*range(stage.count), *(seed * stage.count for seed in seeds))
+                rows = (*range(stage.butterflies), *(seed * stage.butterflies for seed in seeds))
                 found["between"] = self._points(tables.twiddles, job.recipe.length * job.columns, rows, job.columns)
         if job.untangles or job.source.form == "tangled":
             length = job.source.length
@@ -174,7 +177,14 @@ class Tile:
             spectrum = self._points(tables.chirp_filter, recipe.length, (recipe.span,))
             return {"chirp": self._points(tables.chirp, recipe.length), "filter": spectrum}
         if recipe.method == "rader":
-            layout = (recipe.span + 1, recipe.tail, recipe.span // recipe.radices[0], self.padding, self.lines, self.pitch)
+            layout = (
+                recipe.span + 1,
+                recipe.tail,
+                recipe.span // recipe.radices[0],
+                self.padding,
+                self.lines,
+                self.pitch,
+            )
             return {
                 "inputs": Constant(tables.rader_inputs, layout, "const ushort"),
                 "results": Constant(tables.rader_results, layout, "const ushort"),
@@ -183,8 +193,8 @@ class Tile:
         return {}
 
     def _end_tables(self) -> dict[str, Constant]:
-        ends = (self.job.source, self.job.target)
-        return {"chirp": self._points(tables.chirp, end.length) for end in ends if end.chirped}
+        source, target = self.job.source, self.job.target
+        return {"chirp": self._points(tables.chirp, source.length)} if source.chirped or target.chirped else {}
 
 
 def _merged(digits: Digits) -> Digits:

@@ -1,7 +1,6 @@
 """What the FFT variants share: the schedule, the pieces that a batch is cut into, and the frame of their plans."""
 
 import functools
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -58,7 +57,9 @@ class FftVariant(Variant):
     def offers(self, name: str) -> Sequence[Value]:
         if name != "schedule":
             return super().offers(name)
-        return _schedules(type(self), self.device, replace(self.problem, batch=1 << self.problem.batch.bit_length() - 1))
+        return _schedules(
+            type(self), self.device, replace(self.problem, batch=1 << self.problem.batch.bit_length() - 1)
+        )
 
     def each(self, function: Callable[..., Any], *names: str) -> Any:
         """`function(device, problem, *values)` of the named parameters, row by row where they are columns."""
@@ -108,7 +109,9 @@ class FftVariant(Variant):
                 counts = {"first": Integer(PIECE * piece, wide=True), "items": Integer(items)}
                 yield launch(tile, items * tile.job.lines, {**arguments, **tile.tables, **counts, **SCALARS})
 
-        return self.assemble(list(launches()), {name: piece * size * problem.point_bytes for name, size in spaces.items()}, pieces)
+        return self.assemble(
+            list(launches()), {name: piece * size * problem.point_bytes for name, size in spaces.items()}, pieces
+        )
 
     def assemble(self, launches: Sequence[Launch], workspaces: Mapping[str, Number], pieces: Number = 1) -> Plan:
         return Plan(
@@ -135,7 +138,3 @@ def _is_schedule(device: Device, problem: FftProblem, schedule: str) -> bool:
 def _schedules(kind: type[FftVariant], device: Device, problem: FftProblem) -> list[str]:
     blank = kind(device, problem, {})
     return candidates.schedules(problem, blank.capacity(), functools.cache(blank.price))
-
-
-def power_below(value: float) -> int:
-    return 1 << max(0, math.floor(math.log2(value)))

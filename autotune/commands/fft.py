@@ -1,0 +1,34 @@
+"""`autotune fft`."""
+
+import time
+
+from autotune.backends.discovery import select
+from autotune.commands import options as o
+from autotune.commands.problems import problems_of, usual_sizes
+from autotune.kernels.fft.family import FFT
+from autotune.paths import tuned_folder
+
+
+def fft(
+    size: o.SizeOption = None,
+    dtype: o.DtypeOption = None,
+    batch: o.BatchOption = None,
+    points: o.PointsOption = None,
+    inner: o.InnerOption = None,
+    budget: o.BudgetOption = None,
+    trials: o.TrialsOption = None,
+    sampler: o.SamplerOption = "default",
+    seed: o.SeedOption = 0,
+    settings: o.SetOption = None,
+    device: o.DeviceOption = None,
+    tuned: o.TunedOption = None,
+    as_json: o.JsonOption = False,
+) -> None:
+    """Tune Fourier transforms, and store the winners. A real dtype tunes rfft and irfft."""
+    started = time.monotonic()
+    from autotune.commands.tuning import run_tuning  # Optuna is slow to import
+
+    home, options = select(device), {"dtype": dtype, "batch": batch, "points": points, "inner": inner}
+    problems = problems_of(FFT, size, usual_sizes(FFT, home), **options)
+    search = o.Search(budget, trials, sampler, seed, settings)
+    run_tuning(FFT, home, problems, tuned_folder(tuned), search, started, as_json)

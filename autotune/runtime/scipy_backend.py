@@ -1,0 +1,46 @@
+"""Serving `scipy.fft`'s calls. What we cannot do is declined, and SciPy then does it."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.discovery import select
+from autotune.errors import InputError, OperandTypeError, TooLargeError
+from autotune.runtime.sites import is_array
+
+
+def serve(ours: Callable[..., Any], method: Any, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
+    given = dict(inspect.signature(method).bind(*arguments, **named).arguments)
+    x, plan, workers, _ = (given.pop(name, None) for name in ("x", "plan", "workers", "overwrite_x"))
+    x = x if is_array(x) else np.asarray(x)
+    on_host = isinstance(x, np.ndarray)
+    if plan is not None or (on_host and not _has_precision(x.dtype)):
+        return NotImplemented
+    given |= {name: (given[name],) for name in ("s", "axes") if isinstance(given.get(name), int | np.integer)}
+    try:
+        _require_scipys_rules(x, given.get("axes"), workers)
+        return ours(x, **given)
+    except TooLargeError:
+        return NotImplemented
+    except (InputError, OperandTypeError):
+        if not on_host:
+            raise
+    import scipy.fft
+
+    with scipy.fft.set_backend("scipy", only=True):  # which raises in its own words, or knows what was meant
+        return method(*arguments, **named)
+
+
+def _has_precision(dtype: np.dtype[Any]) -> bool:
+    return dtype.char in "efF" or (dtype.char not in "gG" and "float64" in select(None).features)
+
+
+def _require_scipys_rules(x: Any, axes: Any, workers: Any) -> None:
+    """Where it is stricter than NumPy."""
+    if workers is not None and (workers == 0 or workers < -(os.cpu_count() or 1)):
+        raise InputError(f"`workers` cannot be {workers}")
+    if axes is not None and len({axis % max(1, x.ndim) for axis in axes}) < len(axes):
+        raise InputError("all axes must be unique")

@@ -1,0 +1,147 @@
+"""Any valid FFT config is right, forwards, backwards and in place: not only the winners."""
+
+import dataclasses
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from fft_support import WAYS, random_config
+from support import DEVICES, ROOT
+from test_targets import nvrtc_log
+
+import autotune
+from autotune.backends.discovery import open_device
+from autotune.backends.targets import target
+from autotune.errors import WrongResultError
+from autotune.kernels.fft.family import FFT
+from autotune.kernels.fft.lanes import Lanes
+from autotune.kernels.fft.schedule import parse
+from autotune.kernels.fft.stockham import Stockham
+
+KINDS = [
+    pytest.param(device, kind, id=f"{device.backend}_{device.kind}-{kind.name}")
+    for device in DEVICES
+    for kind in (Stockham, Lanes)[: 1 + (device.kind == "cpu")]
+]
+
+
+def verify(device, problem, config):
+    for way in dict.fromkeys([problem, problem.inverse]):
+        FFT.rig(open_device(device), way).verify(FFT.variant(device, way, config).plan())
+
+
+@pytest.mark.parametrize("way", WAYS, ids=lambda way: way[-1])
+@pytest.mark.parametrize(("device", "kind"), KINDS)
+def test_each_way_to_make_a_pass(device, kind, way):
+    problem = FFT.problem(*way[:-1])
+    for seed in range(4 if device.kind == "gpu" else 1):
+        verify(device, problem, random_config(kind, device, problem, (seed, way), schedule=way[-1]))
+
+
+@pytest.mark.parametrize("schedule", ["2x3x5x7", "4x8x11", "13x16", "32x27", "64x31"])
+def test_butterflies(device, schedule):
+    problem = FFT.problem(eval(schedule.replace("x", "*")), "complex128")
+    verify(device, problem, {"variant": "stockham", "schedule": schedule})
+
+
+@pytest.mark.parametrize("size", [2**15, 44100, 10007, 65537, (96, 2**12), 2**20])
+@pytest.mark.parametrize("dtype", ["complex64", "float32", "complex128"])
+def test_offered_schedules_with_fused_passes(cuda, size, dtype):
+    problem = FFT.problem(size, dtype)
+    for seed in range(2):
+        config = random_config(Stockham, cuda, problem, (seed, size, dtype), radix=32)
+        for awkward in FFT.awkward(problem, config):
+            FFT.rig(open_device(cuda), awkward).verify(FFT.plan(cuda, awkward, config))
+
+
+@pytest.mark.parametrize(
+    "text", ["", "8x9", "8x8x1", "64/1", "8+", "rader64:63", "bluestein64:8x8", "padded:16x8", "08x8"]
+)
+def test_a_schedule_must_be_one_for_the_length(text):
+    assert parse("8x8", (64,)) and not parse(text, (64,))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        ("z.y *= sign;", "", "inverse"),
+        ("0.70710677f", "0.7071f", "above 5.0e-07"),
+        ("if (tile * LINES + line >= lines) continue;", "if (tile * LINES + line >= lines - 1) continue;", "nan"),
+        ("if (tile * LINES + line >= lines) continue;", "", "outside its output"),
+    ],
+)
+def test_verification_rejects_a_planted_fault(cpu, right, wrong, words):
+    problem = FFT.problem(64, batch=7)
+    plan = FFT.variant(cpu, problem, {"variant": "stockham", "schedule": "8x8", "rows": 2}).plan()
+    assert right in plan.code
+    plan.__dict__["_texts"] = [[text.replace(right, wrong) for text in texts] for texts in plan._texts]
+    with pytest.raises(WrongResultError, match=words):
+        FFT.rig(open_device(cpu), problem).verify(plan)
+
+
+@pytest.mark.parametrize("size", [2**24, 10**6, 65537, 8003869, (4096, 4096)])
+@pytest.mark.parametrize("batch", [1, 7, 40])
+def test_workspace_is_bounded(size, batch):
+    """By the data, or by one padded transform, or by a fused plan's rings."""
+    device, problem = target("h100"), FFT.problem(size, batch=batch)
+    data = problem.array_bytes[0]
+    for config in FFT.defaults(device, problem):
+        needed = FFT.plan(device, problem, config).workspace_bytes(problem.sizes)
+        padded = max(4 * data // batch, 2**26 * bool(config["lag"])) if "padded" in config["schedule"] else 0
+        assert needed <= max(data, padded) + 16 * batch
+
+
+SIMULATED = """
+from fft_support import *
+from test_fft_kernels import *
+from autotune.backends.discovery import select
+device = select("oclgrind")
+for way in WAYS:
+    problem = FFT.problem(*way[:-1]).inverse if way[0] == 46 else FFT.problem(*way[:-1])
+    config = random_config(Stockham, device, problem, way, schedule=way[-1])
+    rig = FFT.rig(open_device(device), problem)
+    rig.examine(rig.launcher(FFT.plan(device, problem, config)))
+print("done")
+"""
+
+
+@pytest.mark.skipif(all(device.kind != "simulator" for device in autotune.devices()), reason="no Oclgrind")
+def test_oclgrind_finds_no_race_or_overrun():
+    environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    done = subprocess.run([sys.executable, "-c", SIMULATED], env=environment, capture_output=True, text=True)
+    assert (done.stdout.strip(), done.stderr) == ("done", "")
+
+
+@pytest.mark.parametrize(("place", "name"), [*enumerate(["quadro-k1200", "v100", "a100", "h100"])])
+def test_nvrtc_compiles_any_config(place, name):
+    for way in WAYS[place::4]:
+        problem = FFT.problem(*way[:-1])
+        plan = FFT.plan(target(name), problem, random_config(Stockham, target(name), problem, name, schedule=way[-1]))
+        assert nvrtc_log(target(name), plan.code).count("Compiling entry function") == len(plan.launches)
+
+
+@pytest.mark.parametrize("size", [4096, 2**16])
+def test_nvidia_default_does_not_spill(size):
+    _, plan = FFT.default(target("h100"), FFT.problem(size, batch=2**25 // size))
+    assert set(re.findall(r"(\d+) bytes spill", nvrtc_log(target("h100"), plan.code))) == {"0"}
+
+
+@pytest.mark.skipif(not shutil.which("ocloc"), reason="ocloc is not installed")
+@pytest.mark.parametrize("size", [1024, 2**16])
+def test_arc_default_compiles_without_float64_or_spills(size, tmp_path):
+    _, plan = FFT.default(target("arc-a750"), FFT.problem(size, batch=2**24 // size))
+    (tmp_path / "k.cl").write_text(plan.code)
+    command = ["ocloc", "compile", "-file", "k.cl", "-device", "acm-g10", "--format", "zebin"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "Build succeeded" in done.stdout
+    assert not re.search("spill|double", done.stdout + done.stderr + plan.code, re.IGNORECASE)
+
+
+@pytest.mark.parametrize("shared_bytes", [2**14, 2**16])
+def test_every_length_has_a_default(shared_bytes):
+    device = dataclasses.replace(target("arc-a750"), shared_bytes=shared_bytes, features=frozenset({"float64"}))
+    for length in [1, 2, 4099, 2 * 1021, 61**3, 67 * 71, 1009 * 1013, 3**17, 2**30, 2**30 - 35]:
+        assert FFT.default(device, FFT.problem(length, "complex128"))

@@ -1,0 +1,97 @@
+"""The FFT from the outside: commands, SciPy, the example, and a sample of the long sweep."""
+
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+
+import fft_sweep
+import numpy as np
+import pytest
+import scipy.fft
+import scipy.signal
+from fft_support import error, noise, wider
+from support import ROOT, cli_json
+from test_commands import invoke
+
+import autotune
+from autotune.runtime import fft as runtime
+from autotune.study import bench
+
+
+def run_script(*arguments):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_tune_show_verify_and_bench(device, monkeypatch):
+    problem = ["--device", device.id, "--size", "60", "--dtype", "float32", "--points", 6000]
+    (result,) = cli_json("fft", *problem, "--trials", 3)["results"]
+    assert (result["trials"], result["failed_trials"]) == (3, 0) and 0 < result["error"] < 5e-7
+    kernel = autotune.load("fft", (60,), "float32", device, batch=100, require="exact")
+    assert kernel.config == result["config"] and kernel.source.strip() == invoke("emit", "fft", *problem).strip()
+    assert re.search("60 float32 batch 100 .* current", invoke("show"))
+    assert re.search("60 float32 batch 100 +passed", invoke("verify", "fft", "--device", device.id))
+
+    monkeypatch.setitem(bench._EFFORT, False, (0, range(1, 1)))
+    document = json.loads(invoke("bench", "fft", *problem, "--json"))
+    (timed,) = document["results"]
+    assert timed["origin"] == "exact" and timed["peers"].keys() >= {"SciPy", *["cuFFT"] * (device.backend == "cuda")}
+    assert all(0 < peer["error"] < 1e-6 for peer in timed["peers"].values())
+    assert timed["with_copies"]["seconds"] > 0 and document["beats_cpu_from"].keys() == {"on_the_device", "with_copies"}
+
+
+def test_emit_takes_any_schedule_and_show_lists_some():
+    source = invoke("emit", "fft", "--target", "v100", "--size", 194, "--set", "schedule=Rader194:2x2x24")
+    assert "dft24(v);" in source and "__global__" in source
+    assert "rader97:" in invoke("show", "fft", "--space", "--size", 97)
+
+
+@pytest.fixture
+def served(monkeypatch):
+    """The calls that reached a kernel."""
+    calls, transform = [], runtime.transform
+    monkeypatch.setattr(runtime, "transform", lambda *arguments: calls.append(1) or transform(*arguments))
+    return calls
+
+
+def test_scipy_code_runs_on_our_kernels(served):
+    a, b = noise(50, "float32"), noise(11, "float32", seed=1)
+    with scipy.fft.set_backend(autotune.fft):
+        result = scipy.signal.fftconvolve(a, b)
+    assert len(served) == 3 and error(result, np.convolve(wider(a), wider(b))) < 5e-7
+
+
+def test_scipy_keeps_what_we_cannot_do(served):
+    x = noise(12, "float64")
+    with scipy.fft.set_backend(autotune.fft):
+        results = scipy.fft.dct(x), scipy.fft.fft(wider(x))
+        with pytest.raises(ValueError, match="all axes must be unique"):
+            scipy.fft.fftn(x, axes=(0, -1))
+        with pytest.raises(ValueError, match="workers must not be zero"):
+            scipy.fft.fft(x, workers=0)
+    assert not served and all(map(np.array_equal, results, (scipy.fft.dct(x), scipy.fft.fft(wider(x)))))
+
+
+def test_a_part_of_scipys_own_suite():
+    chosen = "test_rfft2 or test_irfftn or test_ihfft2 or TestIRFFTN or non_standard_params"
+    report = run_script(ROOT / "tests" / "scipy_suite.py", "-k", chosen)
+    assert int(re.search(r"transforms in (\d+) tests ran on our kernels", report)[1]) >= 15
+
+
+@pytest.mark.parametrize("name", fft_sweep.SETS)
+def test_a_sample_of_the_sweep(device, name, request):
+    if name.isdigit():
+        request.getfixturevalue("data")
+    small = [case for case in fft_sweep.cases(name) if np.prod(case[0]) < 2**21]
+    for case in random.Random(name).sample(small, 3):
+        assert fft_sweep.share_of_bound(device, *case) <= 1, case
+
+
+def test_the_example_runs(tuned):
+    assert "440 Hz" in run_script(ROOT / "examples" / "spectrum.py")
+    assert list(tuned.glob("*/fft/dispatch.json"))
