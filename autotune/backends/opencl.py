@@ -69,12 +69,17 @@ class OpenclContext(Context):
     def __init__(self, context: Any, handle: Any) -> None:
         self.device = opencl_devices.describe(handle)
         self._context, self._handle = context, handle
-        self._queue = cl.CommandQueue(context, handle, cl.command_queue_properties.PROFILING_ENABLE)
+        self._queues = threading.local()
         self._kernels: dict[str, Any] = {}
         self._lock = threading.Lock()  # a kernel holds its arguments between setting them and the launch
 
     def stream(self) -> Queue:
-        return Queue(self._queue)
+        """One for each thread: NVIDIA's driver crashes when several copy through one queue at once."""
+        if not hasattr(self._queues, "own"):
+            self._queues.own = cl.CommandQueue(
+                self._context, self._handle, cl.command_queue_properties.PROFILING_ENABLE
+            )
+        return Queue(self._queues.own)
 
     def compile(self, device: Device, source: str) -> bytes:
         try:
@@ -143,7 +148,7 @@ class OpenclContext(Context):
         """OpenCL lets a runtime keep a copy of host memory, so see whether this one does."""
         witness = np.zeros(1, np.int32)
         pointer = self._wrap(witness.ctypes.data, witness.nbytes)
-        cl.enqueue_fill_buffer(self._queue, pointer.buffer, np.int32(1), pointer.offset, witness.nbytes).wait()
+        cl.enqueue_fill_buffer(self.stream().handle, pointer.buffer, np.int32(1), pointer.offset, witness.nbytes).wait()
         return bool(witness[0])
 
     def borrow(self, start: int, size: int) -> Pointer | None:

@@ -95,7 +95,7 @@ def sensible_points(device: Device, problem: FftProblem, schedule: str, columns:
     choices = [[_thread_points(job.recipe, n) for job in passes] for n in POINTS[: POINTS.index(points) + 1]]
     pairs = zip(passes, blocks_of(device, problem, schedule, columns, rows, points), strict=True)
     return choices[-1] not in choices[:-1] and all(
-        model.registers(job, problem.point_bytes, 8) <= model.register_limit(device, b.threads) for job, b in pairs
+        model.registers(job, problem.point_bytes, 0) <= model.register_limit(device, b.threads) for job, b in pairs
     )
 
 

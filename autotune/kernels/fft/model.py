@@ -56,9 +56,10 @@ def register_limit(device: Device, threads: int) -> int:
 
 
 def registers(job: Pass, point_bytes: int, spare: int = USUAL_SPARE) -> int:
-    """Twiddles, addresses and a convolution's filter need more where points are wider."""
-    beside = (spare + 16 * bool(job.recipe.method or job.convolution)) * (point_bytes + 8) // 16
-    return int(round_up(max(8, job.recipe.largest) * point_bytes // 4 + beside, 8))
+    """Large radices keep more twiddles, a convolution its filter too, and those are wider in double precision."""
+    radix, convolves = max(8, job.recipe.largest), bool(job.recipe.method or job.convolution)
+    beside = (spare + 16 * convolves + min(24, 3 * max(0, radix - 16) // 2)) * (point_bytes + 8) // 16
+    return int(round_up(radix * point_bytes // 4 + beside, 8))
 
 
 def resident(device: Device, threads: int, shared: float, registers: int) -> int:
@@ -86,7 +87,7 @@ def seconds(
     stages, exchanged = work_of(job)
     hertz, units, words = device.clock_mhz * 1e6, device.units, point_bytes // 8
     blocks = ceil_div(job.lines * batch, block.lines)
-    spills = max(0, registers(job, point_bytes, 24) - register_limit(device, block.threads))
+    spills = max(0, registers(job, point_bytes, 16) - register_limit(device, block.threads))
     slowness = (1 + spills / 16) * (1 + max(0, job.recipe.largest - 16) / 80)
     slowness *= 1 if words == 1 else 0.8 * device.peak("float32") / device.peak("float64")
 

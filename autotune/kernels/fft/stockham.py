@@ -38,7 +38,7 @@ class Stockham(FftVariant):
         ("products", "table", "computed"),
         detail=True,
     )
-    spare = Parameter("registers a thread beside a butterfly's points", (model.USUAL_SPARE, 48, 64, 96), detail=True)
+    spare = Parameter("registers a thread beside a butterfly's points", (model.USUAL_SPARE, 48, 64, 16), detail=True)
     padding = Parameter("the most points of shared memory added to a stride", (8, 1, 0), detail=True)
     staged = Parameter("copy rows through shared memory: 1 out, 2 in and out", (0, 1, 2), detail=True)
 
@@ -108,7 +108,9 @@ class Stockham(FftVariant):
         return self.outline[3:]
 
     def estimate(self) -> Number:
-        unusual = 1 * (self.twiddles != "products") + (self.spare > 48) + (self.padding < 8) + (self.lag % 8 > 0)
+        unusual = (
+            1 * (self.twiddles != "products") + 2 * (abs(self.spare - 40) > 8) + (self.padding < 8) + (self.lag % 8 > 0)
+        )
         return where(self.lag > 0, self.outline.fused_seconds, self.outline.seconds) * (1 + 0.01 * unusual)
 
     def plan(self) -> Plan:
