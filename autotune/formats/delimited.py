@@ -1,0 +1,190 @@
+"""Tables as text: what QIIME, MetaPhlAn, R and spreadsheets write. Rows are read one at a time."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.errors import InputError
+from autotune.formats.files import check_limit, numbered_lines, shown
+from autotune.formats.tables import SparseRows, Table, is_annotation, is_label
+
+_NUMBER = re.compile(r"\s*[+-]?((\d[\d.,]*+|[.,]\d++)(e[+-]?\d++)?\s*%?|nan|inf)\s*", re.IGNORECASE)
+_MAYBE_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*")
+_PROFILE_HEADING = re.compile(r"relative_abundance|metaphlan\d?_analysis", re.IGNORECASE)
+_TOP_LINES = 20  # not counting comments and blank lines: the header is among them
+_TOP_CHARACTERS = 2**14  # of each, to find the separator
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].lstrip().startswith("#")
+
+    @property
+    def width(self) -> int:
+        """Without the empty cells at its end."""
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1].strip()), 0)
+
+    @property
+    def numeric_width(self) -> int:
+        """Up to its last number, which is not its name."""
+        return next((at for at in range(len(self.cells), 1, -1) if _NUMBER.fullmatch(self.cells[at - 1])), 0)
+
+    @property
+    def is_labelled(self) -> bool:
+        return is_label(next(filter(str.strip, self.cells), ""))
+
+
+def read_delimited(path: Path, stream: TextIO, *, headings: list[str] | None = None) -> Table:
+    """`headings` stand in for a header that the file lacks."""
+    lines = (line for line in numbered_lines(path, stream) if line[1].strip(' \t,;"'))
+    top = _top(lines)
+    separator = _separator([line for _, line in top])
+    rows = (_Row(number, _split(path, number, line, separator)) for number, line in itertools.chain(top, lines))
+    first_rows = list(itertools.islice(rows, len(top)))
+    header, example = _header(path, first_rows, headings)
+    body = itertools.chain((row for row in first_rows if row.line > header.line), rows)
+    return _Body(path, separator, header, example).read(body)
+
+
+def _top(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    top, wanted = [], _TOP_LINES
+    for line in itertools.islice(lines, 10_000):
+        top.append(line)
+        if not (wanted := wanted - (not line[1].startswith("#"))):
+            break
+    return top
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that sets most numbers apart. Blanks are the last resort."""
+    starts = [line[:_TOP_CHARACTERS].replace('"', "") for line in lines if not line.startswith("#")]
+
+    def numbers(separator: str) -> int:
+        return sum(bool(_NUMBER.fullmatch(cell)) for start in starts for cell in start.split(separator)[1:])
+
+    if starts and all("\t" in start.strip() for start in starts[len(starts) // 2 :]):
+        return "\t"
+    best = max("\t;,", key=numbers)
+    return best if numbers(best) else " "
+
+
+def _split(path: Path, number: int, line: str, separator: str) -> list[str]:
+    if '"' not in line:
+        return (line.split() or [""]) if separator == " " else line.split(separator)
+    try:
+        return next(csv.reader([line.rstrip(" ")], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        if separator == "\t" or line.startswith("#"):  # QIIME does not quote, so there a quote is part of a name
+            return line.split(separator)
+        raise InputError(f"{path}, line {number}: a quoted cell does not end at a separator on that line") from None
+
+
+def _header(path: Path, top: list[_Row], headings: list[str] | None) -> tuple[_Row, _Row]:
+    """The header and the first row of numbers. A header may look like a comment or, by its names, like numbers."""
+    numeric = [row for row in top if row.numeric_width and not row.is_comment]
+    if not numeric:
+        raise InputError(f"{path} is not a table: it has no rows of a name and numbers, and it is not BIOM")
+    usual = sorted(row.numeric_width for row in numeric)[len(numeric) // 2]
+    full = [row for row in numeric if len(row.cells) >= usual - 1]
+    first = next((row for row in full if not row.is_labelled and row.numeric_width >= usual), full[-1])
+    above = [row for row in top if row.line < first.line and row.width >= max(usual - 1, 2 - (not row.is_comment))]
+    if candidates := [row for row in above if row.width > 1 or '"' in row.cells[0] or row.is_labelled]:
+        header = max(candidates, key=lambda row: (row.is_labelled, not row.is_comment, row.width))
+    elif headings:
+        header = _Row(0, headings)
+    else:
+        header = first
+    example = next((row for row in numeric if row.line > header.line), None)
+    if example is None:
+        raise InputError(f"{path} has no rows of numbers below its header, on line {header.line}")
+    if header.cells[0].strip() and not header.is_labelled and len(header.cells) == len(example.cells) - 1 == usual - 1:
+        header = _Row(header.line, ["", *header.cells])  # R leaves out the heading of the names
+    return header, example
+
+
+class _Body:
+    """Reads the rows below a header."""
+
+    def __init__(self, path: Path, separator: str, header: _Row, example: _Row) -> None:
+        self.path, self.separator, self.header = path, separator, header
+        self.headings = [cell.strip() for cell in header.cells[: header.width]]
+        check_limit(path, len(self.headings) - 1, "features")
+        labelled = header.cells if header.is_labelled else example.cells
+        self.name_at = next(at for at, cell in enumerate(labelled) if cell.strip())
+        if not example.cells[0].strip() and header.cells[0].strip():
+            self.name_at = 0
+        cells = example.cells + [""] * len(self.headings)
+        self.kept = [
+            at
+            for at, heading in enumerate(self.headings)
+            if at > self.name_at and heading and not is_annotation(heading, numeric=bool(_NUMBER.fullmatch(cells[at])))
+        ]
+        if not self.kept:
+            raise InputError(f"{path}, line {header.line}: the header names no column of numbers")
+        self.unnamed = [at for at, heading in enumerate(self.headings) if at > self.name_at and not heading]
+        self.contiguous = self.kept[-1] - self.kept[0] + 1 == len(self.kept)
+        self.marks: dict[str, str] = {}  # where the point and the comma first appear in a number
+        self.decimal_marks: set[str] = set() if separator == ";" else {"."}  # those known not to group thousands
+
+    def read(self, rows: Iterator[_Row]) -> Table:
+        names, values = [], SparseRows(len(self.kept))
+        for row in rows:
+            if row.cells == self.header.cells or (row.is_comment and row.numeric_width <= self.kept[-1]):
+                continue
+            values.append(self._numbers(row))
+            names.append(row.cells[self.name_at].strip())
+            if not names[-1]:
+                raise InputError(f"{self.path}, line {row.line}: the row has no name")
+            check_limit(self.path, len(names), "features")
+        self._check_marks()
+        columns = [self.headings[at] for at in self.kept]
+        if len(columns) == 1 and _PROFILE_HEADING.fullmatch(columns[0]):
+            columns = [Path(self.path.name.removesuffix(".gz")).stem]
+        return Table(str(self.path), self.headings[self.name_at], names, columns, values.array())
+
+    def _numbers(self, row: _Row) -> NDArray[np.float64]:
+        place = f"{self.path}, line {row.line}"
+        if len(row.cells) <= self.kept[-1]:
+            raise InputError(f"{place} has {len(row.cells):,} of the {len(self.headings):,} cells of the header")
+        for at in itertools.chain(self.unnamed, range(len(self.headings), len(row.cells))):
+            if at < len(row.cells) and row.cells[at].strip():
+                raise InputError(f"{place}: {shown(row.cells[at])} is in column {at + 1:,}, which has no heading")
+        cells = row.cells[self.kept[0] : self.kept[-1] + 1] if self.contiguous else [row.cells[at] for at in self.kept]
+        joined = "\n".join(cells)
+        for mark in ".,":
+            if mark in joined and not (mark in self.marks and mark in self.decimal_marks):
+                marked = [cell for cell in cells if mark in cell]
+                self.marks.setdefault(mark, f"line {row.line}: {shown(marked[0])}")
+                if not all(map(_MAYBE_THOUSANDS.fullmatch, marked)):
+                    self.decimal_marks.add(mark)
+        try:
+            if "_" not in joined:
+                return np.array(joined.replace(",", ".").split("\n") if "," in joined else cells, np.float64)
+        except ValueError:
+            pass
+        return np.array([self._number(place, at, cell.strip()) for at, cell in zip(self.kept, cells, strict=True)])
+
+    def _number(self, place: str, at: int, cell: str) -> float:
+        if _NUMBER.fullmatch(cell) and cell.count(".") + cell.count(",") < 2:
+            return float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
+        cause = f"{shown(cell)} is not a plain number" if cell else "the cell is empty; write 0 if nothing was found"
+        raise InputError(f"{place}, column {shown(self.headings[at])}: {cause}")
+
+    def _check_marks(self) -> None:
+        if len(self.marks) == 2:
+            raise InputError(f"{self.path}, {self.marks[',']} has a comma, but {self.marks['.']} has a point")
+        for mark in self.marks.keys() - self.decimal_marks:
+            raise InputError(
+                f"{self.path}, {self.marks[mark]} could have decimals or thousands; "
+                "save the table with tabs, decimal points and no separators of thousands"
+            )

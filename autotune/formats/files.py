@@ -1,0 +1,101 @@
+"""What the readers of trees and tables share: limits, opening a file, and telling the user."""
+
+import gzip
+import inspect
+import io
+import os
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from autotune.errors import InputError, OperandTypeError
+
+LIMITS = {
+    "leaves": 2**22,
+    "nodes": 2**24,
+    "samples": 2**22,
+    "features": 2**23,
+    "characters": 2**30,
+    "characters in a line": 2**27,
+}
+
+
+def check_limit(source: object, count: int, what: str) -> None:
+    if count > LIMITS[what]:
+        raise InputError(f"{source} has more than the limit of {LIMITS[what]:,} {what}")
+
+
+def as_path(source: object, expected: str) -> Path:
+    if not isinstance(source, str | os.PathLike):
+        raise OperandTypeError(f"{expected}; got {type(source).__name__}")
+    if not str(source).isprintable() and not os.path.exists(source):  # noqa: PTH110
+        raise InputError(f"{expected}; got {shown(str(source))}")
+    return Path(os.path.expanduser(source))  # noqa: PTH111
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """The file's bytes, unpacked if gzipped. What goes wrong while they are read becomes an `InputError`."""
+    try:
+        with path.open("rb") as file:
+            if file.peek(4).startswith(b"PK\3\4"):
+                raise InputError(f"{path} is a zip archive, as .xlsx and .qza files are; export its content first")
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not text in UTF-8; save it as that") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def as_text(file: io.BufferedReader | gzip.GzipFile) -> TextIO:
+    return io.TextIOWrapper(file, encoding="utf-8-sig")
+
+
+def read_text(path: Path) -> str:
+    with opened(path) as file, as_text(file) as stream:
+        return whole(path, stream)
+
+
+def whole(path: Path, stream: TextIO) -> str:
+    pieces: list[str] = []
+    while piece := stream.read(2**22):
+        check_limit(path, 2**22 * len(pieces) + len(piece), "characters")
+        pieces.append(_without_nulls(path, piece))
+    return "".join(pieces)
+
+
+def numbered_lines(path: Path, stream: TextIO) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: stream.readline(LIMITS["characters in a line"] + 1), ""), 1):
+        check_limit(path, len(line), "characters in a line")
+        yield number, _without_nulls(path, line).rstrip("\n")
+
+
+def _without_nulls(path: Path, text: str) -> str:
+    if "\0" in text:
+        raise InputError(f"{path} is not text in UTF-8; save it as that")
+    return text
+
+
+def first_repeat(items: Iterable[object]) -> tuple[int, int] | None:
+    """The two positions of the first item that comes again."""
+    seen: dict[object, int] = {}
+    for position, item in enumerate(items):
+        if seen.setdefault(item, position) != position:
+            return seen[item], position
+    return None
+
+
+def shown(text: str) -> str:
+    """Quoted, and short enough for a one-line message."""
+    return repr(text if len(text) <= 80 else f"{text[:38]}...{text[-38:]}")
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's call, however deep in the package it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("autotune", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)

@@ -1,0 +1,91 @@
+"""Newick trees. A node's text ends after its children's, so reading from left to right numbers them in post-order."""
+
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.errors import InputError
+from autotune.formats.files import LIMITS, check_limit, shown
+
+_COMMENT = r"\[[^\]]*+\]"
+_QUOTED = r"'(?:[^']++|'')*+'"
+_GAP = rf"\s*+(?:{_COMMENT}\s*+)*+"
+_NODE = re.compile(
+    rf"""
+    {_GAP} ((?:\( {_GAP})*+)                       # the groups that open before it
+    ({_QUOTED} | (?!')[^()\[\]:,;\n]*+) {_GAP}     # its label
+    (?: : {_GAP} ([^()\[\]:,;\s]*+) {_GAP})?+      # its length
+    ([,);] | \Z)?                                  # what ends it
+    """,
+    re.VERBOSE,
+)
+
+
+class Nodes(NamedTuple):
+    """In post-order. A length that is not given is NaN, and only leaves have names."""
+
+    parents: list[int]
+    lengths: list[float]
+    names: list[str]
+
+
+def is_newick(text: str) -> bool:
+    return bool(re.match(rf"{_GAP}\(", text))
+
+
+def read_newick(path: Path, text: str) -> Nodes:
+    def refusal(position: int, cause: str) -> InputError:
+        line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+        return InputError(f"{path}, line {line}, character {column}: {cause}")
+
+    _check_size(path, text)
+    parents, lengths, names = nodes = Nodes([], [], [])
+    waiting: list[int] = []  # nodes whose parent is still to come
+    groups: list[int] = []  # for each open bracket, where its nodes start in `waiting`
+    closed = False
+    for node, match in enumerate(_NODE.finditer(text)):
+        opening, label, length, end = match.groups()
+        if end is None or (closed and opening):
+            position = match.end() if end is None else match.start(1)
+            cause = "is never closed" if text[position] == "[" or (text[position] == "'" and not label) else ""
+            raise refusal(position, f"{shown(text[position : position + 20])} {cause or 'cannot stand here'}")
+        if opening:
+            groups += [len(waiting)] * (re.sub(_COMMENT, "", opening) if "[" in opening else opening).count("(")
+        if closed:
+            first = groups.pop()
+            for child in waiting[first:]:
+                parents[child] = node
+            del waiting[first:]
+        if (value := _number(length)) is None:
+            raise refusal(match.start(3), f"a branch length must be a finite number; got {shown(length)}")
+        waiting.append(node)
+        parents.append(-1)
+        lengths.append(value)
+        names.append("" if closed else label[1:-1].replace("''", "'") if label[:1] == "'" else label.rstrip())
+        closed = end == ")"
+        if end in ("", ";"):
+            break
+        if not groups:
+            raise refusal(match.start(4), f"{end!r} is outside all brackets")
+    if groups:
+        raise refusal(match.start(4), f"the tree ends with {len(groups):,} of its brackets open")
+    if not re.fullmatch(_GAP, text[match.end() :]):
+        raise refusal(match.end(), "more follows the tree's ';', and a file holds one tree")
+    return nodes
+
+
+def _number(text: str | None) -> float | None:
+    if not text:
+        return math.nan
+    try:
+        return value if math.isfinite(value := float(text)) else None
+    except ValueError:
+        return None
+
+
+def _check_size(path: Path, text: str) -> None:
+    if text.count(",") + text.count("(") >= LIMITS["leaves"]:
+        bare = re.sub(rf"{_QUOTED}|\[[^\]]*+\]?", "", text)
+        check_limit(path, bare.count(",") + 1, "leaves")
+        check_limit(path, bare.count(",") + 1 + bare.count("("), "nodes")

@@ -1,0 +1,83 @@
+"""An abundance table as its source holds it, before anything says which side the features are on."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from autotune.errors import InputError
+from autotune.formats.files import check_limit, shown
+
+_FEATURE_LABEL = r"(otu|asv|feature)s?(id|name)?|cladename|taxon"
+_LABEL = rf"{_FEATURE_LABEL}|(sample)?(id|name)s?|samples?"
+_ABOUT_A_CLADE = r"ncbitaxid|cladetaxid|additionalspecies|coverage|estimatednumberofreadsfromtheclade|confidence"
+_LINEAGE = r"(consensus)?(taxonomy|lineage)|taxon|sequence|domain|kingdom|phylum|class|order|family|genus|species"
+
+
+class Table(NamedTuple):
+    source: str  # for messages
+    corner: str  # the label of the rows' names
+    rows: list[str]
+    columns: list[str]
+    values: Any  # a two-dimensional sparse array
+
+
+class SparseRows:
+    """Collects dense rows, keeping only what is not zero."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._indices, self._values, self._ends = bytearray(), bytearray(), [0]
+
+    def append(self, row: NDArray[np.float64]) -> None:
+        filled = np.flatnonzero(row != 0)
+        self._indices += filled.astype(np.int32).tobytes()
+        self._values += row[filled].tobytes()
+        self._ends.append(self._ends[-1] + len(filled))
+
+    def array(self) -> Any:
+        parts = np.frombuffer(self._values), np.frombuffer(self._indices, np.int32), np.array(self._ends)
+        return sparse.csr_array(parts, shape=(len(self._ends) - 1, self._width))
+
+
+def is_label(cell: str) -> bool:
+    """Whether it is a usual heading for the column of names."""
+    return _says(_LABEL, cell)
+
+
+def is_feature_label(cell: str) -> bool:
+    return _says(_FEATURE_LABEL, cell)
+
+
+def is_annotation(heading: str, *, numeric: bool) -> bool:
+    """Whether a column describes its rows. One that holds numbers may be a sample called `Family`."""
+    return _says(_ABOUT_A_CLADE, heading) or (not numeric and _says(_LINEAGE, heading))
+
+
+def _says(pattern: str, cell: str) -> bool:
+    return bool(re.fullmatch(pattern, re.sub(r"[\s_#.-]", "", cell.lower())))
+
+
+def from_frame(frame: Any) -> Table:
+    """A `pandas.DataFrame`, dense or sparse, whose names are its index or a first column with a usual heading."""
+    source = "the table"
+    check_limit(source, max(frame.shape), "features")
+    if frame.index.nlevels > 1 or frame.columns.nlevels > 1:
+        raise InputError(f"{source} has names on several levels; keep one for its rows and one for its columns")
+    if frame.shape[1] and frame.index.name is None and is_label(str(frame.columns[0])):
+        frame = frame.iloc[:, 1:].set_axis(frame.iloc[:, 0], axis=0)
+    columns, values = [], SparseRows(len(frame))
+    for heading, column in frame.items():
+        if is_annotation(str(heading), numeric=column.dtype.kind in "iuf" and column.notna().any()):
+            continue
+        try:
+            if column.dtype.kind in "cmM":
+                raise TypeError
+            values.append(column.to_numpy(np.float64, na_value=np.nan))
+        except (TypeError, ValueError):
+            raise InputError(f"{source}, column {shown(str(heading))}: not all of its cells are numbers") from None
+        columns.append(str(heading))
+    rows = ["" if missing else str(name) for name, missing in zip(frame.index, frame.index.isna(), strict=True)]
+    return Table(source, str(frame.index.name or ""), rows, columns, values.array().T)
