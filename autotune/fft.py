@@ -7,6 +7,8 @@ with scipy.fft.set_backend(autotune.fft):
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
+from numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
+
 from autotune.backends.discovery import DeviceLike
 from autotune.errors import InputError
 from autotune.paths import PathLike
@@ -16,11 +18,9 @@ from autotune.runtime.fft_request import Request, checked_norm, whole, wholes
 from autotune.runtime.sites import Array
 
 __all__ = [
-    *("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"),
-    *("fft2", "ifft2", "rfft2", "irfft2", "hfft2", "ihfft2"),
-    *("fftn", "ifftn", "rfftn", "irfftn", "hfftn", "ihfftn"),
-    *("fftfreq", "rfftfreq", "fftshift", "ifftshift"),
-]
+    "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "hfft2", "hfftn", "ifft", "ifft2", "ifftn", "ifftshift",
+    "ihfft", "ihfft2", "ihfftn", "irfft", "irfft2", "irfftn", "rfft", "rfft2", "rfftfreq", "rfftn",
+]  # fmt: skip
 
 
 class _OneAxis(Protocol):

@@ -57,7 +57,11 @@ def test_an_axis_named_twice_or_none(cpu):
     for name in ("fftn", "rfftn", "irfftn"):
         result = getattr(autotune.fft, name)(x, (4, 6, 6), (0, 1, 1), device=cpu)
         assert error(result, getattr(np.fft, name)(wider(x), (4, 6, 6), (0, 1, 1))) < 5e-7
-    assert_array_equal(autotune.fft.fftn(x, axes=(), device=cpu), x)
+    assert_array_equal(autotune.fft.fftn(x, axes=(), device=cpu), x, strict=True)
+
+
+def test_every_name_of_numpys_is_here():
+    assert all(callable(getattr(autotune.fft, name)) for name in {*np.fft.__all__, *autotune.fft.__all__})
 
 
 @pytest.mark.parametrize("name", ["fft", "rfft", "irfft"])
@@ -92,6 +96,15 @@ def test_the_output_may_overlap_the_input(library, shift):
 def test_other_dtypes_are_converted_as_numpy_does(library, dtype):
     agrees(library, "fft", np.arange(12).astype(dtype))
     agrees(library, "rfft", np.arange(12).astype(dtype))
+
+
+def test_a_transposed_array_is_converted_too(library):
+    x = np.arange(36, dtype="int32").reshape(12, 3)
+    assert error(library.get(autotune.fft.fft(library.put(x).T, device=library.device)), np.fft.fft(x.T)) < 1e-15
+
+
+def test_the_largest_float_does_not_overflow(cpu):
+    assert_array_equal(autotune.fft.rfft(np.float32([3e38, *[0] * 11]), device=cpu), np.float32([3e38] * 7))
 
 
 def test_what_numpy_also_takes(cpu):

@@ -140,8 +140,9 @@ def test_arc_default_compiles_without_float64_or_spills(size, tmp_path):
     assert not re.search("spill|double", done.stdout + done.stderr + plan.code, re.IGNORECASE)
 
 
-@pytest.mark.parametrize("shared_bytes", [2**14, 2**16])
+@pytest.mark.parametrize("shared_bytes", [2**14, 2**16, 2**24])
 def test_every_length_has_a_default(shared_bytes):
     device = dataclasses.replace(target("arc-a750"), shared_bytes=shared_bytes, features=frozenset({"float64"}))
-    for length in [1, 2, 4099, 2 * 1021, 61**3, 67 * 71, 1009 * 1013, 3**17, 2**30, 2**30 - 35]:
-        assert FFT.default(device, FFT.problem(length, "complex128"))
+    for length in [1, 2, 4099, 2 * 1021, 61**3, 67 * 71, 1009 * 1013, 3**17, 65537, 147457, 2**30, 2**26 - 5]:
+        config, _ = FFT.default(device, FFT.problem(length, "complex128", 64))
+        assert "rader65537" not in config["schedule"]

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from autotune.backends.device import Device
 from autotune.commands import output
 from autotune.commands.options import Search, parse_pins
-from autotune.errors import Error
+from autotune.errors import Error, InputError
 from autotune.kernels.family import Family
 from autotune.search import tuner
 from autotune.search.tuner import Outcome, Settings, Tuner
@@ -59,9 +59,10 @@ def run_tuning(
         try:
             for outcome in job.run(report, started):
                 outcomes.append(outcome)
-        except (KeyboardInterrupt, Error):
+        except (KeyboardInterrupt, Error) as error:
             bar.stop()
-            _summarise(job, outcomes, as_json)
+            if outcomes or not isinstance(error, InputError):
+                _summarise(job, outcomes, as_json)
             raise
     _summarise(job, outcomes, as_json)
     if (spent := time.monotonic() - started) > 1.25 * settings.budget + 1:

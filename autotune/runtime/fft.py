@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import os
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -19,20 +20,16 @@ from autotune.kernels.fft.family import FFT
 from autotune.kernels.fft.problem import DTYPES, FftProblem
 from autotune.kernels.plan import Bound
 from autotune.paths import PathLike, tuned_folder
-from autotune.runtime.fft_request import Course, Request, axes_and_lengths, checked_norm, course, scale_of
+from autotune.runtime.fft_request import Course, Request, checked_norm, course, in_turn, scale_of
 from autotune.runtime.kernel import Kernel
-from autotune.runtime.sites import Array, QuickSite, Site, is_array, open_site
+from autotune.runtime.sites import Array, QuickSite, Site, is_array, open_site, require_distinct
 from autotune.runtime.transform import Plans, require_room, transform
 from autotune.store.dispatch import Choice
 from autotune.store.table import AFTER_CHANGE
 
 Shortcut = Callable[[Array, int, int], bool]  # `out` and two addresses; whether it ran
-Steer = Callable[[tuple[int, ...], str], Course | None]  # from an input's shape and dtype
+Steer = Callable[[tuple[int, ...], str], Course]  # from an input's shape and dtype
 _MAX_SHORTCUTS = 4096
-
-
-class RepeatedAxisError(Exception):
-    """The call must be made one axis at a time."""
 
 
 class _Caller:
@@ -54,8 +51,7 @@ class _Caller:
                 if shortcut(out, at_x, at_out):
                     return out
         site = open_site([x] if out is None else [out, x], self._device)
-        if not (course := self._steer(tuple(x.shape), site.dtype(x))):
-            raise RepeatedAxisError
+        course = self._steer(tuple(x.shape), site.dtype(x))
         FFT.require(site.context.device, FftProblem((1,), dtype=course.dtype))
         require_room(site.context.device, course)
         if out is not None:
@@ -73,14 +69,15 @@ class _Caller:
         if dtype != course.result_dtype:
             result = site.view(site.cast(self.call(x, None), dtype))
             with site.writing(out, read=False) as target:
+                require_distinct(target)
                 arrays.copy(site.context, site.stream, target, result)
             return out
 
         bounds = [self._plans.bound(site.context, problem) for problem in course.problems]
-        given = site.cast(x, course.dtype)
+        longer = all(x.shape) and any(map(operator.gt, x.shape, course.fitted))
+        given = site.cast(x[tuple(map(slice, course.fitted))] if longer else x, course.dtype)
         with site.writing(out, read=False) as target:
-            if any(side > 1 and stride == 0 for side, stride in zip(target.shape, target.strides, strict=True)):
-                raise InputError("`out` is a broadcast view, whose elements share memory")
+            require_distinct(target)
             source = site.view(given) if all(x.shape) else target._replace(shape=x.shape, dtype=course.dtype)
             direct = transform(site, course, bounds, source, target)
         if direct and given is x and isinstance(site, QuickSite):
@@ -125,19 +122,13 @@ AFTER_CHANGE.extend([_plans.cache_clear, _caller.cache_clear])
 
 def run(request: Request, x: Any, out: Array, device: DeviceLike, tuned: PathLike | None) -> Array:
     x = x if is_array(x) else np.asarray(x)
-    try:
-        return _caller(request, device, os.fspath(tuned) if tuned else None).call(x, out)
-    except RepeatedAxisError:
-        pass
-    axes, lengths = axes_and_lengths(request, x.shape)
-    steps = [
-        request._replace(kind="complex", axes=(axis,), lengths=(n,)) for axis, n in zip(axes, lengths, strict=True)
-    ]
-    steps[-1] = steps[-1]._replace(kind=request.kind)
-    *early, last = steps if request.kind == "to_real" else reversed(steps)
+    *early, last = in_turn(request, x.shape)
+    if out is None and (last.axes == () or not x.ndim):
+        return x  # as NumPy does with no axes
+    folder = os.fspath(tuned) if tuned else None
     for step in early:
-        x = run(step, x, None, device, tuned)
-    return run(last, x, out, device, tuned)
+        x = _caller(step, device, folder).call(x, None)
+    return _caller(last, device, folder).call(x, out)
 
 
 class FftKernel(Kernel):

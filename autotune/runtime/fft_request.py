@@ -4,11 +4,12 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from autotune.backends.device import PART
 from autotune.errors import InputError, OperandTypeError
 from autotune.kernels.fft.problem import COMPLEX, MAX_AXES, FftProblem
 
@@ -54,7 +55,7 @@ def wholes(numbers: Any, name: str) -> tuple[Any, ...] | None:
     """`s` or `axes`. In `s`, None and -1 stand for the array's own length."""
     if numbers is None:
         return None
-    if not isinstance(numbers, Iterable):
+    if not np.iterable(numbers):
         raise OperandTypeError(f"`{name}` is a sequence of whole numbers; got {numbers!r}")
     return tuple(None if n is None and name == "s" else whole(n, name) for n in numbers)
 
@@ -110,19 +111,30 @@ def _runs(shape: Sequence[int], axes: Sequence[int], real_axis: int | None) -> l
 
 
 @functools.lru_cache(maxsize=1024)
-def course(request: Request, shape: tuple[int, ...], dtype: str) -> Course | None:
-    """None, if an axis is named twice."""
+def in_turn(request: Request, shape: tuple[int, ...]) -> list[Request]:
+    """The request itself or, if it names an axis twice, one for each axis, in NumPy's order."""
+    axes, lengths = axes_and_lengths(request, shape)
+    if len(set(axes)) == len(axes):
+        return [request]
+    wanted = [given and n for given, n in zip(request.lengths or lengths, lengths, strict=True)]
+    steps = [request._replace(kind="complex", axes=(axis,), lengths=(n,)) for axis, n in zip(axes, wanted, strict=True)]
+    steps[-1] = steps[-1]._replace(kind=request.kind)
+    return steps if request.kind == "to_real" else steps[::-1]
+
+
+@functools.lru_cache(maxsize=1024)
+def course(request: Request, shape: tuple[int, ...], dtype: str) -> Course:
+    """For a request that names no axis twice."""
     axes, lengths = axes_and_lengths(request, shape)
     given, result = _dtypes(request.kind, dtype)
-    if len(set(axes)) < len(axes):
-        return None
     real_axis = None if request.kind == "complex" else axes[-1]
     full = tuple(lengths[axes.index(axis)] if axis in axes else side for axis, side in enumerate(shape))
     bins = tuple(side // 2 + 1 if axis == real_axis else side for axis, side in enumerate(full))
 
     def problem(run: Sequence[int]) -> FftProblem:
         batch, inner = math.prod(bins[: run[0]]), math.prod(bins[run[-1] + 1 :])
-        precision = min(given, result, key=lambda name: (name in COMPLEX) != (run[-1] == real_axis))
+        part = PART.get(given, given)
+        precision = part if run[-1] == real_axis else COMPLEX[part]
         return FftProblem(tuple(full[axis] for axis in run), batch, precision, inner)
 
     problems = sorted(map(problem, _runs(full, axes, real_axis) if all(full) else []), key=lambda p: not p.real)

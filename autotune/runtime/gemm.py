@@ -18,7 +18,7 @@ from autotune.kernels.gemm.problem import DTYPES, GemmProblem
 from autotune.paths import PathLike, tuned_folder
 from autotune.runtime.kernel import Kernel
 from autotune.runtime.product import Direct, Policy, multiply
-from autotune.runtime.sites import Array, QuickSite, Site, open_site
+from autotune.runtime.sites import Array, QuickSite, Site, open_site, require_distinct
 from autotune.store.dispatch import Choice
 from autotune.store.table import AFTER_CHANGE
 
@@ -64,8 +64,7 @@ class _Caller:
 
         with site.writing(out, read=beta != 0) as target:
             c = _as_matrices(target, rows=a.ndim > 1, columns=b.ndim > 1)
-            if any(side > 1 and stride == 0 for side, stride in zip(c.shape, c.strides, strict=True)):
-                raise InputError("`out` is a broadcast view, whose elements share memory")
+            require_distinct(c)
             if alpha == 0 or k == 0:
                 left, right = (c.window(0, (*batch, *sides), [0] * len(c.shape)) for sides in [(m, 0), (0, n)])
                 multiply(site, policy, left, right, c, 0, beta)

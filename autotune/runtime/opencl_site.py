@@ -9,12 +9,13 @@ import pyopencl as cl
 import pyopencl.array
 
 from autotune.backends import opencl
-from autotune.backends.device import ITEMSIZE
 from autotune.backends.discovery import DeviceLike
 from autotune.backends.interface import View, require_memory
 from autotune.errors import InputError, OperandTypeError
 from autotune.kernels import arrays
 from autotune.runtime.sites import Array, Site, element_strides, require_home
+
+_AS_BITS = {2: "float16", 4: "uint32", 8: "complex64", 16: "complex128"}  # dtypes that we can copy, by size
 
 
 class OpenclSite(Site):
@@ -34,16 +35,19 @@ class OpenclSite(Site):
         return cl.array.Array(self.stream.handle, tuple(shape), kind, allocator=like.allocator)
 
     def cast(self, array: Array, dtype: str) -> Array:
-        """PyOpenCL converts only dense arrays."""
+        """PyOpenCL converts only row-major arrays."""
         if array.dtype == dtype:
             return array
-        if not array.flags.c_contiguous and array.dtype.name in ITEMSIZE:
+        if not array.flags.c_contiguous and (bits := _AS_BITS.get(array.dtype.itemsize)):
             dense = self.empty(array, array.shape)
             with self.writing(dense, read=False) as target:
-                arrays.copy(self.context, self.stream, target, self.view(array))
+                arrays.copy(
+                    self.context, self.stream, target._replace(dtype=bits), self.view(array)._replace(dtype=bits)
+                )
             array = dense
-        if not array.flags.forc or array.dtype in (np.float16, np.bool_):
+        if not array.flags.c_contiguous or array.dtype == np.float16:
             raise OperandTypeError(f"PyOpenCL cannot convert this {array.dtype} array to {dtype}")
+        array = array.view(np.uint8) if array.dtype == np.bool_ else array
         converted = self.empty(array, array.shape, dtype) if not array.size else array.astype(dtype, self.stream.handle)
         self.stream.events += converted.events
         return converted

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.device import Device
 from autotune.backends.discovery import select
 from autotune.errors import InputError, OperandTypeError, TooLargeError
+from autotune.runtime.fft_request import wholes
 from autotune.runtime.sites import is_array
 
 
 def serve(ours: Callable[..., Any], method: Any, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
     given = dict(inspect.signature(method).bind(*arguments, **named).arguments)
     x, plan, workers, _ = (given.pop(name, None) for name in ("x", "plan", "workers", "overwrite_x"))
-    x = x if is_array(x) else np.asarray(x)
+    x = x if is_array(x) and not getattr(x, "is_cpu", False) else np.asarray(x)
     on_host = isinstance(x, np.ndarray)
-    if plan is not None or (on_host and not _has_precision(x.dtype)):
+    if plan is not None or (on_host and not _has_precision(select(None), x.dtype)):
         return NotImplemented
-    given |= {name: (given[name],) for name in ("s", "axes") if isinstance(given.get(name), int | np.integer)}
     try:
+        given |= {name: _sequence(given[name], name) for name in ("s", "axes") if name in given}
         _require_scipys_rules(x, given.get("axes"), workers)
         return ours(x, **given)
     except TooLargeError:
@@ -34,8 +36,12 @@ def serve(ours: Callable[..., Any], method: Any, arguments: tuple[Any, ...], nam
         return method(*arguments, **named)
 
 
-def _has_precision(dtype: np.dtype[Any]) -> bool:
-    return dtype.char in "efF" or (dtype.char not in "gG" and "float64" in select(None).features)
+def _has_precision(device: Device, dtype: np.dtype[Any]) -> bool:
+    return dtype.char in "efF" or (dtype.char not in "gG" and "float64" in device.features)
+
+
+def _sequence(numbers: Any, name: str) -> tuple[int, ...] | None:
+    return wholes([numbers] if isinstance(numbers, int | np.integer) else numbers, name)
 
 
 def _require_scipys_rules(x: Any, axes: Any, workers: Any) -> None:

@@ -135,6 +135,11 @@ def require_home(home: Device, request: DeviceLike) -> None:
         raise InputError(f"the arrays are on {home.id} ({home.name}), but the device asked for is {wanted}")
 
 
+def require_distinct(out: View) -> None:
+    if any(side > 1 and stride == 0 for side, stride in zip(out.shape, out.strides, strict=True)):
+        raise InputError("`out` is a broadcast view, whose elements share memory")
+
+
 def element_strides(array: Array) -> tuple[int, ...]:
     """For arrays that count strides in bytes."""
     itemsize = array.dtype.itemsize

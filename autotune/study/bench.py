@@ -86,14 +86,15 @@ def bench(
         peers.append(Peer("naive", rig.launcher(baseline.plan())))
     errors = [rig.error(peer.launch) for peer in peers]
     stopwatches = [_stopwatch(rig, launch) for launch in (ours, *(peer.launch for peer in peers))]
-    timing, *theirs = interleave(stopwatches, *_EFFORT[device.kind == "gpu"])
+    effort = _EFFORT[device.kind == "gpu"]
+    timing, *theirs = interleave(stopwatches, *(effort if peers else (0, effort[1])))
     rivals = {p.name: PeerResult(t.seconds, t.over(timing), e) for p, t, e in zip(peers, theirs, errors, strict=True)}
 
     with_copies = None
     if host and isinstance(problem, FftProblem):
         calls, scipy_error = host_calls(device, problem, root)
         watches = [stopwatches[0], *(_rested(call) if device.kind == "cpu" else call for call in calls)]
-        alone, whole, *scipy = interleave(watches, *_EFFORT[device.kind == "gpu"])
+        alone, whole, *scipy = interleave(watches, *effort)
         with_copies = WithCopies(whole.seconds, scipy[0].over(whole) if scipy else None)
         if scipy:
             rivals["SciPy"] = PeerResult(scipy[0].seconds, scipy[0].over(alone), scipy_error)

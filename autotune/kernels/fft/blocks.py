@@ -18,6 +18,8 @@ POINTS = (16, 8, 32, 4, 12, 24, 64, 2)
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 COLUMNS = (16, *(lines for lines in ROWS if lines != 16))
 LONG_RUN = 128  # bytes that are read or written at full speed
+_SECTOR = 32  # the fewest bytes that memory moves
+_SMALL_TILE, _LARGE_TILE = 2**12, 2**16  # bytes
 
 
 def power_below(value: float) -> int:
@@ -63,8 +65,13 @@ def _tiles(problem: FftProblem, schedule: str, columns: int, rows: int) -> list[
     ]
 
 
+def room(device: Device) -> int:
+    """The bytes that a tile may take: no more points than 16 bits can place."""
+    return min(device.shared_bytes, 2**19)
+
+
 def fits(device: Device, problem: FftProblem, schedule: str, columns: int, rows: int) -> bool:
-    return max(_tiles(problem, schedule, columns, rows), default=0) <= device.shared_bytes
+    return max(_tiles(problem, schedule, columns, rows), default=0) <= room(device)
 
 
 def _sensible_lines(device: Device, problem: FftProblem, schedule: str, lines: int, *, strided: bool) -> bool:
@@ -74,15 +81,15 @@ def _sensible_lines(device: Device, problem: FftProblem, schedule: str, lines: i
     job = max(jobs, key=lambda job: job.recipe.held)
     run, wanted = lines * problem.point_bytes, job.lines * problem.batch
     tile = run * job.recipe.held
-    if tile > device.shared_bytes or lines >= 2 * wanted:
+    if tile > room(device) or lines >= 2 * wanted:
         return False
-    if wanted < 4 * lines * device.units:  # few blocks
-        return lines == 1 or tile <= 2**16
-    if tile < 2**12:
+    if wanted < 4 * lines * device.units:  # too few blocks to fill the device, so small ones may be best
+        return lines == 1 or tile <= _LARGE_TILE
+    if tile < _SMALL_TILE:
         return lines == ROWS[-1]
-    if strided:
-        return (run >= 32 or 2 * tile > device.shared_bytes) and (run <= 256 or tile <= 2**15)
-    return lines == 1 or tile <= 2**16
+    if strided:  # whole sectors if they fit, and long runs only to fill a block
+        return (run >= _SECTOR or 2 * tile > room(device)) and (run <= 2 * LONG_RUN or tile < _LARGE_TILE)
+    return lines == 1 or tile <= _LARGE_TILE
 
 
 sensible_columns = functools.partial(_sensible_lines, strided=True)

@@ -9,7 +9,7 @@ from autotune.kernels.fft.butterflies import MAX_RADIX, instructions
 from autotune.kernels.fft.numbers import factorings, largest_prime, prime_factors, smooth_from
 from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.fft.route import Pass, axis_route
-from autotune.kernels.fft.schedule import MAX_PASSES, Axis, Recipe, least_span, spell
+from autotune.kernels.fft.schedule import MAX_HELD, MAX_PASSES, Axis, Recipe, least_span, spell
 
 Price = Callable[[Pass], float]  # predicted seconds; infinite for a pass that does not fit
 Priced = list[tuple[float, Axis]]
@@ -102,6 +102,7 @@ def _diverse(axes: Priced) -> Priced:
 
 def schedules(problem: FftProblem, capacity: int, price: Price) -> list[str]:
     """Best first. `capacity` is the most points that a pass can hold of one line."""
+    capacity = min(capacity, MAX_HELD)
     found: list[tuple[float, tuple[Axis, ...]]] = [(0, ())]
     for place in range(len(problem.shape)):
         axes = _axes(problem, place, capacity, price)[: _OFFERED if len(problem.shape) == 1 else 8]

@@ -8,15 +8,18 @@ from msgspec.structs import replace
 
 from autotune.backends.device import Device
 from autotune.backends.interface import Context
-from autotune.errors import InputError
+from autotune.errors import InputError, TooLargeError
 from autotune.kernels.family import Family, dtype_name
 from autotune.kernels.fft.lanes import Lanes
+from autotune.kernels.fft.numbers import largest_prime
 from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.fft.reference import FftRig
 from autotune.kernels.fft.stockham import Stockham
 from autotune.kernels.space import Config
 
-_AWKWARD_BYTES = 2**22
+_AWKWARD_BYTES, _AWKWARD_BATCH = 2**22, 2**12
+_LONGEST_PADDED, _LARGE_PRIME = 2**26, 509
+_TABLE_BYTES = 16  # on the host, for each byte of a padded axis
 _TRUSTED = 1.4  # times the default's predicted time
 
 
@@ -42,6 +45,12 @@ class Fft(Family[FftProblem]):
     def require(self, device: Device, problem: FftProblem) -> None:
         if problem.part == "float64" and "float64" not in device.features:
             raise InputError(f"{device.name} has no float64")
+        if any(length > _LONGEST_PADDED and largest_prime(length) > _LARGE_PRIME for length in problem.lengths):
+            needed = _TABLE_BYTES * problem.point_bytes * max(problem.lengths)
+            raise TooLargeError(
+                f"a length with a prime factor above {_LARGE_PRIME} is limited to 2^26; "
+                f"the tables for {problem.size} would take {needed:,} bytes to make"
+            )
 
     def peak(self, device: Device, problem: FftProblem) -> float:
         return device.peak(problem.part)
@@ -58,8 +67,9 @@ class Fft(Family[FftProblem]):
     def awkward(self, problem: FftProblem, config: Config) -> Iterator[FftProblem]:
         """One item, and an odd batch that ends in a ragged tile and goes round a fused plan's rings. Both ways."""
         item = max(problem.array_bytes) // problem.batch
-        reach = _AWKWARD_BYTES + int(config.get("lag", 0)) * 2**22
-        batches = (1, min(reach // item, 2**12) + 2 | 1) if item <= 4 * _AWKWARD_BYTES else (1,)
+        rings = 4 * int(config.get("lag", 0)) * 2**20
+        many = min((_AWKWARD_BYTES + rings) // item, _AWKWARD_BATCH) + 2
+        batches = (1, many | 1) if item <= 4 * _AWKWARD_BYTES else (1,)
         alike = [replace(problem, batch=batch) for batch in batches]
         yield from dict.fromkeys([*alike, *(other.inverse for other in alike)])
 

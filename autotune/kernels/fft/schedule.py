@@ -20,6 +20,7 @@ from autotune.kernels.fft.butterflies import MAX_RADIX
 from autotune.kernels.fft.numbers import largest_prime
 
 MAX_PASSES = 8  # for one axis
+MAX_HELD = 2**15  # points of one line, so that 16 bits can place them
 _PADDED = "padded:"
 _RECIPE = re.compile(r"(?:(rader|bluestein)([1-9][0-9]{0,4}):)?([1-9][0-9]?(?:x[1-9][0-9]?){0,11})")
 
@@ -54,7 +55,7 @@ class Recipe(NamedTuple):
 
     @property
     def sound(self) -> bool:
-        if self.largest > MAX_RADIX or (1 in self.radices and self != Recipe(1, (1,))):
+        if self.largest > MAX_RADIX or self.held > MAX_HELD or (1 in self.radices and self != Recipe(1, (1,))):
             return False
         if self.method == "rader":
             return largest_prime(prime := self.span + 1) == prime and self.length % prime == 0

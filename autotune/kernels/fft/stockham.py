@@ -46,7 +46,7 @@ class Stockham(FftVariant):
         return self.device.kind != "cpu"
 
     def capacity(self) -> int:
-        return self.device.shared_bytes // self.problem.point_bytes
+        return blocks.room(self.device) // self.problem.point_bytes
 
     def price(self, job: Pass) -> float:
         device, size = self.device, self.problem.point_bytes
@@ -126,7 +126,7 @@ class Stockham(FftVariant):
         tile = Tile(job, self.problem.part, self.twiddles, block.lines, block.threads, staged)
         if job.only_untangles:
             return tile
-        return banks.padded(tile, self.problem.point_bytes, self.padding, self.device.shared_bytes)
+        return banks.padded(tile, self.problem.point_bytes, self.padding, blocks.room(self.device))
 
     def _resident(self, tiles: Sequence[Tile]) -> int:
         size = self.problem.point_bytes

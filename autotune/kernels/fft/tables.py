@@ -9,11 +9,22 @@ import numpy as np
 from autotune.kernels.fft.numbers import generator
 from autotune.kernels.fft.problem import COMPLEX
 
+_MANY = 2**17
+_KEPT_SPAN = 2**22
 WIDER: dict[str, type[np.floating]] = {"float32": np.float64, "float64": np.longdouble}
 
 
 def unit_roots(exponents: np.ndarray, order: int, part: str) -> np.ndarray:
-    """exp(−2πi · exponents / order). Whole quarter turns are taken out in integers, so they are exact."""
+    """exp(−2πi · exponents / order). Many are cheaper as products from two short tables."""
+    if exponents.size > _MANY:
+        step = math.isqrt(order) + 1
+        high, low = np.divmod(exponents % order, step)
+        return np.asarray(_roots(step * np.arange(step), order, part)[high] * _roots(np.arange(step), order, part)[low])
+    return _roots(exponents, order, part)
+
+
+def _roots(exponents: np.ndarray, order: int, part: str) -> np.ndarray:
+    """Whole quarter turns are taken out in integers, so they are exact."""
     quarters, rest = np.divmod(4 * (exponents % order) + order // 2, order)
     angles = (rest - order // 2) * (np.arccos(WIDER[part](0)) / order)
     return np.asarray((np.cos(angles) - 1j * np.sin(angles)) * np.array([1, -1j, -1, 1j])[quarters % 4])
@@ -33,7 +44,6 @@ def chirp(length: int, part: str) -> np.ndarray:
     return _chirp(length, part).astype(COMPLEX[part])
 
 
-@functools.lru_cache(maxsize=1)  # a search tries many ways to split one span
 def _chirp_spectrum(length: int, span: int, part: str) -> np.ndarray:
     wave = _chirp(length, part).conj()
     wrapped = np.zeros(span, wave.dtype)
@@ -41,9 +51,13 @@ def _chirp_spectrum(length: int, span: int, part: str) -> np.ndarray:
     return np.fft.fft(wrapped, norm="forward", out=wrapped).astype(COMPLEX[part])
 
 
+_kept_spectrum = functools.lru_cache(maxsize=1)(_chirp_spectrum)  # a search tries many ways to split one span
+
+
 def chirp_filter(length: int, passes: Sequence[int], part: str) -> np.ndarray:
     """The spectrum of the conjugate chirp, in the order in which passes of those lengths leave their bins."""
-    return _chirp_spectrum(length, math.prod(passes), part).reshape(passes[::-1]).T
+    span = math.prod(passes)
+    return (_kept_spectrum if span <= _KEPT_SPAN else _chirp_spectrum)(length, span, part).reshape(passes[::-1]).T
 
 
 def _powers(prime: int, step: int) -> np.ndarray:

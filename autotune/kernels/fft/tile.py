@@ -101,7 +101,8 @@ class Tile:
             stages = [*there, middle._replace(convolves=True), *back]
         if rader := recipe.method == "rader":
             prime = recipe.span + 1
-            stages.append(Stage(recipe.tail, prime, "results", self.zero + 1, prime if recipe.tail > 1 else 1, True))
+            columns = prime if recipe.tail > 1 else 1
+            stages.append(Stage(recipe.tail, prime, "results", self.zero + 1, columns, twiddles_first=True))
         stages[0] = stages[0]._replace(opens=True)
         stages[-1] = stages[-1]._replace(closes=True)
         if rader or self.staged[0]:

@@ -26,7 +26,7 @@ _NARROW = 2**30  # elements that 32-bit offsets are trusted with
 
 @functools.lru_cache(maxsize=4096)
 def passes_of(problem: FftProblem, schedule: str) -> list[Pass]:
-    """None, if the text is no schedule for the problem."""
+    """Empty, if the text is no schedule for the problem."""
     parsed = parse(schedule, problem.lengths)
     return route(problem, parsed) if parsed else []
 
