@@ -36,6 +36,8 @@ def read_json(path: Path, text: str) -> Table:
     try:
         document = msgspec.json.decode(text, type=_Document)
         features, samples = ([str(entry.id) for entry in side] for side in (document.rows, document.columns))
+        if not (features and samples):
+            raise ValueError("it is empty")
         read = _sparse if document.matrix_type == "sparse" else _dense
         return Table(str(path), CORNER, features, samples, read(document.data, (len(features), len(samples))))
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -17,6 +18,7 @@ from autotune.formats.tables import SparseRows, Table, is_annotation, is_label
 _NUMBER = re.compile(r"\s*[+-]?((\d[\d.,]*+|[.,]\d++)(e[+-]?\d++)?\s*%?|nan|inf)\s*", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*")
 _PROFILE_HEADING = re.compile(r"relative_abundance|metaphlan\d?_analysis", re.IGNORECASE)
+_CELLS_AT_ONCE = 2**10
 _TOP_LINES = 20  # not counting comments and blank lines: the header is among them
 _TOP_CHARACTERS = 2**14  # of each, to find the separator
 
@@ -119,32 +121,35 @@ class _Body:
         self.path, self.separator, self.header = path, separator, header
         self.headings = [cell.strip() for cell in header.cells[: header.width]]
         check_limit(path, len(self.headings) - 1, "features")
-        labelled = header.cells if header.is_labelled else example.cells
-        self.name_at = next(at for at, cell in enumerate(labelled) if cell.strip())
-        if not example.cells[0].strip() and header.cells[0].strip():
-            self.name_at = 0
         cells = example.cells + [""] * len(self.headings)
-        self.kept = [
-            at
-            for at, heading in enumerate(self.headings)
-            if at > self.name_at and heading and not is_annotation(heading, numeric=bool(_NUMBER.fullmatch(cells[at])))
-        ]
+        numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
+        self.name_at = self._column_of_names(cells, numeric)
+        others = [(at, heading) for at, heading in enumerate(self.headings) if at != self.name_at]
+        self.kept = [at for at, heading in others if heading and not is_annotation(heading, numeric=numeric[at])]
         if not self.kept:
             raise InputError(f"{path}, line {header.line}: the header names no column of numbers")
-        self.unnamed = [at for at, heading in enumerate(self.headings) if at > self.name_at and not heading]
+        self.unnamed = [at for at, heading in others if at > self.name_at and not heading]
+        self.needed = max(self.kept[-1], self.name_at) + 1
         self.contiguous = self.kept[-1] - self.kept[0] + 1 == len(self.kept)
         self.marks: dict[str, str] = {}  # where the point and the comma first appear in a number
         self.decimal_marks: set[str] = set() if separator == ";" else {"."}  # those known not to group thousands
 
+    def _column_of_names(self, cells: list[str], numeric: list[bool]) -> int:
+        """The first in use, unless that holds numbers or lineages and another is headed like names."""
+        used = [at for at, heading in enumerate(self.headings) if heading or cells[at].strip()]
+        first = self.headings[used[0]]
+        if is_label(first) or not (numeric[used[0]] or is_annotation(first, numeric=False)):
+            return used[0]
+        labelled = (at for at in used if is_label(self.headings[at]))
+        return next((at for at in labelled if not is_annotation(self.headings[at], numeric=False)), used[0])
+
     def read(self, rows: Iterator[_Row]) -> Table:
-        names, values = [], SparseRows(len(self.kept))
-        for row in rows:
-            if row.cells == self.header.cells or (row.is_comment and row.numeric_width <= self.kept[-1]):
-                continue
-            values.append(self._numbers(row))
-            names.append(row.cells[self.name_at].strip())
-            if not names[-1]:
-                raise InputError(f"{self.path}, line {row.line}: the row has no name")
+        names: list[str] = []
+        values = SparseRows(len(self.kept))
+        rows = (row for row in rows if row.cells != self.header.cells and not self._is_remark(row))
+        while block := list(itertools.islice(rows, 1 + _CELLS_AT_ONCE // len(self.headings))):
+            values.append(self._numbers(block, [cell for row in block for cell in self._cells(row)]))
+            names += [row.cells[self.name_at].strip() for row in block]
             check_limit(self.path, len(names), "features")
         self._check_marks()
         columns = [self.headings[at] for at in self.kept]
@@ -152,33 +157,47 @@ class _Body:
             columns = [Path(self.path.name.removesuffix(".gz")).stem]
         return Table(str(self.path), self.headings[self.name_at], names, columns, values.array())
 
-    def _numbers(self, row: _Row) -> NDArray[np.float64]:
-        place = f"{self.path}, line {row.line}"
-        if len(row.cells) <= self.kept[-1]:
-            raise InputError(f"{place} has {len(row.cells):,} of the {len(self.headings):,} cells of the header")
-        for at in itertools.chain(self.unnamed, range(len(self.headings), len(row.cells))):
-            if at < len(row.cells) and row.cells[at].strip():
-                raise InputError(f"{place}: {shown(row.cells[at])} is in column {at + 1:,}, which has no heading")
-        cells = row.cells[self.kept[0] : self.kept[-1] + 1] if self.contiguous else [row.cells[at] for at in self.kept]
+    def _is_remark(self, row: _Row) -> bool:
+        """A row with all its numbers is data, even if its name is `#7`."""
+        return row.is_comment and row.numeric_width <= self.kept[-1]
+
+    def _cells(self, row: _Row) -> list[str]:
+        """Those that should be numbers."""
+        line, cells = row
+        if len(cells) < self.needed:
+            raise InputError(
+                f"{self.path}, line {line} has {len(cells):,} of the header's {len(self.headings):,} cells"
+            )
+        if not cells[self.name_at].strip():
+            raise InputError(f"{self.path}, line {line}: the row has no name")
+        if self.unnamed or len(cells) > len(self.headings):
+            for at in itertools.chain(self.unnamed, range(len(self.headings), len(cells))):
+                if at < len(cells) and cells[at].strip():
+                    raise InputError(f"{self.path}, line {line}: the column of {shown(cells[at])} has no heading")
+        return cells[self.kept[0] : self.kept[-1] + 1] if self.contiguous else [cells[at] for at in self.kept]
+
+    def _numbers(self, block: list[_Row], cells: list[str]) -> NDArray[np.float64]:
         joined = "\n".join(cells)
         for mark in ".,":
             if mark in joined and not (mark in self.marks and mark in self.decimal_marks):
-                marked = [cell for cell in cells if mark in cell]
-                self.marks.setdefault(mark, f"line {row.line}: {shown(marked[0])}")
-                if not all(map(_MAYBE_THOUSANDS.fullmatch, marked)):
+                marked = [at for at, cell in enumerate(cells) if mark in cell]
+                self.marks.setdefault(
+                    mark, f"line {block[marked[0] // len(self.kept)].line}: {shown(cells[marked[0]])}"
+                )
+                if not all(_MAYBE_THOUSANDS.fullmatch(cells[at]) for at in marked):
                     self.decimal_marks.add(mark)
-        try:
-            if "_" not in joined:
+        if "_" not in joined:  # Python would read 1_2 as twelve
+            with suppress(ValueError):
                 return np.array(joined.replace(",", ".").split("\n") if "," in joined else cells, np.float64)
-        except ValueError:
-            pass
-        return np.array([self._number(place, at, cell.strip()) for at, cell in zip(self.kept, cells, strict=True)])
+        return np.array([self._number(row, at) for row in block for at in self.kept])
 
-    def _number(self, place: str, at: int, cell: str) -> float:
-        if _NUMBER.fullmatch(cell) and cell.count(".") + cell.count(",") < 2:
-            return float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
+    def _number(self, row: _Row, at: int) -> float:
+        cell = row.cells[at].strip()
+        if _NUMBER.fullmatch(cell):
+            with suppress(ValueError):
+                return float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
         cause = f"{shown(cell)} is not a plain number" if cell else "the cell is empty; write 0 if nothing was found"
-        raise InputError(f"{place}, column {shown(self.headings[at])}: {cause}")
+        raise InputError(f"{self.path}, line {row.line}, column {shown(self.headings[at])}: {cause}")
 
     def _check_marks(self) -> None:
         if len(self.marks) == 2:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from autotune.errors import InputError
 from autotune.formats.biom import CORNER
 from autotune.formats.files import shown
-from autotune.formats.tables import Table, is_feature_label
+from autotune.formats.tables import Table, is_feature_label, is_label
 
 _DECORATED = re.compile(r"(?i)otu[_ ](.+)|(?:t[_ ]{2})?sgb(\d+)(?:[_ ]group)?")
 _RANK = re.compile(r"(?i)(?:^|\|)\s*([a-z])[_ ]{2}[^|]*+$")
@@ -60,7 +60,7 @@ def of_other_ranks(features: Sequence[str], matched: NDArray[np.bool_]) -> NDArr
     if not any("|" in name for name in features):
         return np.zeros(len(features), bool)
     ranks = np.array([match[1].lower() if (match := _RANK.search(name)) else "" for name in features])
-    return (ranks != "") & ~np.isin(ranks, ranks[matched])
+    return np.isin(ranks, ["", *set(ranks[matched])], invert=True)
 
 
 def oriented(table: Table, leaves: Mapping[str, int]) -> tuple[Table, NDArray[np.int64]]:
@@ -70,6 +70,8 @@ def oriented(table: Table, leaves: Mapping[str, int]) -> tuple[Table, NDArray[np
     turned = table._replace(rows=table.columns, columns=table.rows, values=table.values.T)
     if table.corner == CORNER and (down >= 0).any():
         return turned, down
+    if not is_label(table.corner) and lookup([table.corner])[0] != -1:
+        raise InputError(f"{table.source} lacks the samples' names: its first cell is the leaf {shown(table.corner)}")
     across = lookup(table.columns).astype(np.int64)
     if (down < 0).all() and (across < 0).all():
         raise InputError(
@@ -78,8 +80,6 @@ def oriented(table: Table, leaves: Mapping[str, int]) -> tuple[Table, NDArray[np
         )
     if (across >= 0).any() and ((down < 0).all() or not _features_are_rows(table, down >= 0, across >= 0)):
         return table, across
-    if table.corner in leaves and not is_feature_label(table.corner):
-        raise InputError(f"{table.source} has no header: its first row is that of the leaf {shown(table.corner)}")
     return turned, down
 
 

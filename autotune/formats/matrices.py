@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,7 +103,7 @@ class _Draft:
             if self._path.exists() and not os.access(self._path, os.W_OK):
                 raise OSError("it is read-only")
             self._target.parent.mkdir(parents=True, exist_ok=True)
-            self._file: io.BufferedIOBase = self._files.enter_context(self._draft.open("xb", buffering=2**20))
+            self._file: BinaryIO | gzip.GzipFile = self._files.enter_context(self._draft.open("xb", buffering=2**20))
             if self._packed:
                 self._file = self._files.enter_context(gzip.GzipFile("", "wb", 1, self._file, mtime=0))
         return self

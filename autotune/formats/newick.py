@@ -14,7 +14,7 @@ _GAP = rf"\s*+(?:{_COMMENT}\s*+)*+"
 _NODE = re.compile(
     rf"""
     {_GAP} ((?:\( {_GAP})*+)                       # the groups that open before it
-    ({_QUOTED} | (?!')[^()\[\]:,;\n]*+) {_GAP}     # its label
+    ({_QUOTED} | (?!')[^()\[\]:,;\n]*+ | ) {_GAP}  # its label; the pattern never fails, so no text is skipped
     (?: : {_GAP} ([^()\[\]:,;\s]*+) {_GAP})?+      # its length
     ([,);] | \Z)?                                  # what ends it
     """,

@@ -10,10 +10,11 @@ from scipy import sparse
 from autotune.errors import InputError
 from autotune.formats.files import check_limit, shown
 
-_FEATURE_LABEL = r"(otu|asv|feature)s?(id|name)?|cladename|taxon"
+_FEATURE_LABEL = r"(otu|asv|feature)(id|name)?s?|cladename|taxon"
 _LABEL = rf"{_FEATURE_LABEL}|(sample)?(id|name)s?|samples?"
 _ABOUT_A_CLADE = r"ncbitaxid|cladetaxid|additionalspecies|coverage|estimatednumberofreadsfromtheclade|confidence"
-_LINEAGE = r"(consensus)?(taxonomy|lineage)|taxon|sequence|domain|kingdom|phylum|class|order|family|genus|species"
+_REMARK = r"(remark|note|comment|description|sequence)s?"
+_LINEAGE = r"(consensus)?(taxonomy|lineage)|taxon|domain|kingdom|phylum|class|order|family|genus|species"
 
 
 class Table(NamedTuple):
@@ -31,11 +32,13 @@ class SparseRows:
         self._width = width
         self._indices, self._values, self._ends = bytearray(), bytearray(), [0]
 
-    def append(self, row: NDArray[np.float64]) -> None:
-        filled = np.flatnonzero(row != 0)
-        self._indices += filled.astype(np.int32).tobytes()
-        self._values += row[filled].tobytes()
-        self._ends.append(self._ends[-1] + len(filled))
+    def append(self, values: NDArray[np.float64]) -> None:
+        """One row, or several end to end."""
+        filled = np.flatnonzero(values != 0)
+        self._indices += (filled % self._width).astype(np.int32).tobytes()
+        self._values += values[filled].tobytes()
+        ends = filled.searchsorted(np.arange(self._width, len(values) + 1, self._width))
+        self._ends += (self._ends[-1] + ends).tolist()
 
     def array(self) -> Any:
         parts = np.frombuffer(self._values), np.frombuffer(self._indices, np.int32), np.array(self._ends)
@@ -53,7 +56,7 @@ def is_feature_label(cell: str) -> bool:
 
 def is_annotation(heading: str, *, numeric: bool) -> bool:
     """Whether a column describes its rows. One that holds numbers may be a sample called `Family`."""
-    return _says(_ABOUT_A_CLADE, heading) or (not numeric and _says(_LINEAGE, heading))
+    return _says(_ABOUT_A_CLADE, heading) or (not numeric and _says(f"{_LINEAGE}|{_REMARK}", heading))
 
 
 def _says(pattern: str, cell: str) -> bool:
@@ -64,9 +67,11 @@ def from_frame(frame: Any) -> Table:
     """A `pandas.DataFrame`, dense or sparse, whose names are its index or a first column with a usual heading."""
     source = "the table"
     check_limit(source, max(frame.shape), "features")
+    if frame.empty:
+        raise InputError(f"{source} is empty")
     if frame.index.nlevels > 1 or frame.columns.nlevels > 1:
         raise InputError(f"{source} has names on several levels; keep one for its rows and one for its columns")
-    if frame.shape[1] and frame.index.name is None and is_label(str(frame.columns[0])):
+    if frame.index.name is None and is_label(str(frame.columns[0])):
         frame = frame.iloc[:, 1:].set_axis(frame.iloc[:, 0], axis=0)
     columns, values = [], SparseRows(len(frame))
     for heading, column in frame.items():
