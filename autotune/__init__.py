@@ -11,14 +11,21 @@ from autotune.errors import Error, UntunedWarning
 if TYPE_CHECKING:
     from autotune import fft
     from autotune.backends.discovery import devices
+    from autotune.runtime.distances import distances
     from autotune.runtime.gemm import gemm
     from autotune.runtime.load import load
     from autotune.search.api import tune
 
-__all__ = ["Error", "UntunedWarning", "devices", "fft", "gemm", "load", "tune"]
+__all__ = ["Error", "UntunedWarning", "devices", "distances", "fft", "gemm", "load", "tune"]
 
 # Imported on first use, so that calling a kernel does not pay for the tuner.
-_HOMES = {"devices": "backends.discovery", "gemm": "runtime.gemm", "load": "runtime.load", "tune": "search.api"}
+_HOMES = {
+    "devices": "backends.discovery",
+    "distances": "runtime.distances",
+    "gemm": "runtime.gemm",
+    "load": "runtime.load",
+    "tune": "search.api",
+}
 
 
 def __getattr__(name: str) -> Any:

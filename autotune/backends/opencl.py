@@ -18,6 +18,7 @@ from autotune.backends.device import Device
 from autotune.backends.interface import Call, Context, Resident, Run, Slot, build
 from autotune.errors import CompileError
 
+_OPENING = threading.Lock()
 _BUILDING = threading.Lock()  # a build silences the compiler's warnings, which only one thread may do at a time
 
 
@@ -41,8 +42,13 @@ class Queue:
     events: list[Any] = field(default_factory=list)
 
 
-@functools.cache
 def open_device(device: Device) -> "OpenclContext":
+    with _OPENING:  # threads that come at once must get the same context
+        return _open(device)
+
+
+@functools.cache
+def _open(device: Device) -> "OpenclContext":
     handle = opencl_devices.handles()[device.id]
     return adopt(cl.Context([handle]), handle)
 

@@ -18,14 +18,9 @@ from autotune.study import bench as study
 
 def bench(
     family: o.FamilyArgument,
-    size: o.SizeOption = None,
-    shapes: o.ShapesOption = None,
-    dtype: o.DtypeOption = None,
-    precision: o.PrecisionOption = None,
-    layout: o.LayoutOption = None,
-    batch: o.BatchOption = None,
-    points: o.PointsOption = None,
-    inner: o.InnerOption = None,
+    *,
+    subject: o.Subject,
+    on_tree: o.OnTree,
     naive: Annotated[bool, typer.Option(help="For gemm: time the kernel of one thread per element too.")] = True,
     host: Annotated[bool, typer.Option(help="For fft: time SciPy too, and ours with its copies.")] = True,
     device: o.DeviceOption = None,
@@ -34,18 +29,12 @@ def bench(
 ) -> None:
     """Time the kernels that dispatch picks beside the installed libraries, taking turns."""
     kind, home, root = family_named(family), select(device), tuned_folder(tuned)
-    problems = problems_of(
-        kind,
-        size,
-        usual_sizes(kind, home),
-        shapes=shapes,
-        dtype=dtype,
-        precision=precision,
-        layout=layout,
-        batch=batch,
-        points=points,
-        inner=inner,
-    )
+    kind, problems = problems_of(kind, usual_sizes(kind, home), subject, on_tree)
+    if kind.name == "similarity":
+        from autotune.commands.bench_similarity import bench_similarity  # which imports SciPy
+
+        bench_similarity(kind, home, problems, root, as_json)
+        return
     handicaps = sorted(name for name in os.environ if name.startswith("OPENBLAS_"))
     if home.kind == "cpu" and kind.name == "gemm" and handicaps:
         output.note(f"{' and '.join(handicaps)} may slow NumPy; unset for a fair ratio.")

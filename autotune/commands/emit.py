@@ -23,35 +23,19 @@ from autotune.store.table import slug
 
 def emit(
     family: o.FamilyArgument,
+    *,
+    subject: o.Subject,
+    on_tree: o.OnTree,
     targets: Annotated[list[str] | None, typer.Option("--target", help=f"One of {', '.join(TARGETS)}.")] = None,
     settings: o.SetOption = None,
     folder: Annotated[Path | None, typer.Option("-o", "--output", help="A folder to write to.")] = None,
-    size: o.SizeOption = None,
-    shapes: o.ShapesOption = None,
-    dtype: o.DtypeOption = None,
-    precision: o.PrecisionOption = None,
-    layout: o.LayoutOption = None,
-    batch: o.BatchOption = None,
-    points: o.PointsOption = None,
-    inner: o.InnerOption = None,
     device: o.DeviceOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """Print or write kernels' source, for a device here or for a target that need not be."""
     kind, pins = family_named(family), o.parse_pins(settings)
-    problems = problems_of(
-        kind,
-        size,
-        ONE_SIZE,
-        shapes=shapes,
-        dtype=dtype,
-        precision=precision,
-        layout=layout,
-        batch=batch,
-        points=points,
-        inner=inner,
-    )
+    kind, problems = problems_of(kind, ONE_SIZE, subject, on_tree)
     if targets and device:
         raise InputError("give --target or --device, not both")
     if folder and folder.is_file():

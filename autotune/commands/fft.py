@@ -10,16 +10,12 @@ from autotune.paths import tuned_folder
 
 
 def fft(
+    search: o.Search,
     size: o.SizeOption = None,
     dtype: o.DtypeOption = None,
     batch: o.BatchOption = None,
     points: o.PointsOption = None,
     inner: o.InnerOption = None,
-    budget: o.BudgetOption = None,
-    trials: o.TrialsOption = None,
-    sampler: o.SamplerOption = "default",
-    seed: o.SeedOption = 0,
-    settings: o.SetOption = None,
     device: o.DeviceOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
@@ -28,7 +24,6 @@ def fft(
     started = time.monotonic()
     from autotune.commands.tuning import run_tuning  # Optuna is slow to import
 
-    home, options = select(device), {"dtype": dtype, "batch": batch, "points": points, "inner": inner}
-    problems = problems_of(FFT, size, usual_sizes(FFT, home), **options)
-    search = o.Search(budget, trials, sampler, seed, settings)
+    home, subject = select(device), o.Subject(size=size, dtype=dtype, batch=batch, points=points, inner=inner)
+    _, problems = problems_of(FFT, usual_sizes(FFT, home), subject)
     run_tuning(FFT, home, problems, tuned_folder(tuned), search, started, as_json)

@@ -10,17 +10,13 @@ from autotune.paths import tuned_folder
 
 
 def gemm(
+    search: o.Search,
     size: o.SizeOption = None,
     shapes: o.ShapesOption = None,
     dtype: o.DtypeOption = None,
     precision: o.PrecisionOption = None,
     layout: o.LayoutOption = None,
     batch: o.BatchOption = None,
-    budget: o.BudgetOption = None,
-    trials: o.TrialsOption = None,
-    sampler: o.SamplerOption = "default",
-    seed: o.SeedOption = 0,
-    settings: o.SetOption = None,
     device: o.DeviceOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
@@ -29,7 +25,6 @@ def gemm(
     started = time.monotonic()
     from autotune.commands.tuning import run_tuning  # Optuna is slow to import
 
-    home, options = select(device), {"dtype": dtype, "precision": precision, "layout": layout, "batch": batch}
-    problems = problems_of(GEMM, size, usual_sizes(GEMM, home), shapes=shapes, **options)
-    search = o.Search(budget, trials, sampler, seed, settings)
+    home, subject = select(device), o.Subject(None, size, shapes, dtype, precision, layout, batch)
+    _, problems = problems_of(GEMM, usual_sizes(GEMM, home), subject)
     run_tuning(GEMM, home, problems, tuned_folder(tuned), search, started, as_json)

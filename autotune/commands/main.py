@@ -2,10 +2,12 @@
 
 import signal
 import sys
+import warnings
 
 import typer
 
-from autotune.commands import bench, devices, emit, fft, gemm, merge, output, show, verify
+from autotune.commands import bench, devices, distances, emit, fft, gemm, merge, output, show, similarity, verify
+from autotune.commands.options import with_groups
 from autotune.errors import Error
 
 app = typer.Typer(
@@ -16,12 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (devices.devices, gemm.gemm, fft.fft, show.show, verify.verify, merge.merge, emit.emit, bench.bench):
-    app.command()(command)
+_TUNING = gemm.gemm, fft.fft, similarity.similarity
+_OTHERS = distances.distances, show.show, verify.verify, merge.merge, emit.emit, bench.bench
+for command in (devices.devices, *_TUNING, *_OTHERS):
+    app.command()(with_groups(command))
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # ends as Ctrl-C does, with status 130
+    warnings.showwarning = lambda message, *_: output.note(f"autotune: {message}")
     try:
         app(prog_name="autotune")
     except (Error, OSError) as error:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from autotune.backends.device import Device
 from autotune.commands import output
+from autotune.commands.options import OnTree, Subject, given
 from autotune.errors import InputError
 from autotune.formats.shapes import Row, read_shapes
 from autotune.formats.sizes import parse_sizes
@@ -20,6 +21,7 @@ ONE_SIZE = "1024"
 _USUAL_SIZES = {  # on a GPU, and on a CPU
     "gemm": ("128:2048:128,3072,4096,8192", "256,512,1024"),
     "fft": ("64:16777216:x2", "256,1024,4096"),
+    "similarity": ("4096", "1024"),
 }
 _OPTIONS = ("dtype", "precision", "layout")
 _TRANSPOSES = ("transb", "transa")
@@ -31,10 +33,16 @@ def usual_sizes(family: Family[Any], device: Device) -> str:
     return _USUAL_SIZES[family.name][device.kind != "gpu"]
 
 
-def problems_of(family: Family[Any], sizes: list[str] | None, usual: str, **options: Any) -> list[Any]:
-    """Options that were not given are None. One that the family lacks is an error."""
-    given = {name: value for name, value in options.items() if value is not None}
-    return list(dict.fromkeys((_fft_problems if family is FFT else _gemm_problems)(sizes, usual, **given)))
+def problems_of(family: Family[Any], usual: str, subject: Subject, *more: OnTree) -> tuple[Family[Any], list[Any]]:
+    """The problems, and the family that has their data. An option that the family lacks is an error."""
+    options = given(subject, *more)
+    sizes = options.pop("size", None)
+    if family.name == "similarity":
+        table = options.pop("table", None)
+        if bool(table) != ("tree" in options) or (table and sizes):
+            raise InputError("similarity takes a TABLE and its --tree; or neither, for --size generated samples")
+        return family.subjects([table] if table else parse_sizes(",".join(sizes or [usual])), **options)
+    return family, list(dict.fromkeys((_fft_problems if family is FFT else _gemm_problems)(sizes, usual, **options)))
 
 
 def _fft_problems(sizes: list[str] | None, usual: str, points: int | None = None, **options: Any) -> list[Any]:

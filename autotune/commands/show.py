@@ -23,37 +23,21 @@ from autotune.store.table import tables_in
 
 def show(
     family: o.AnyFamilyArgument = None,
+    *,
+    subject: o.Subject,
+    on_tree: o.OnTree,
     space: Annotated[bool, typer.Option("--space", help="List the parameters that are searched.")] = False,
-    size: o.SizeOption = None,
-    shapes: o.ShapesOption = None,
-    dtype: o.DtypeOption = None,
-    precision: o.PrecisionOption = None,
-    layout: o.LayoutOption = None,
-    batch: o.BatchOption = None,
-    points: o.PointsOption = None,
-    inner: o.InnerOption = None,
     device: o.DeviceOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """List the stored winners; with sizes, what dispatch picks for them; with --space, the parameters."""
     families = [family_named(family)] if family else list(FAMILIES.values())
-    problems = problems_of(
-        families[0],
-        size,
-        ONE_SIZE,
-        shapes=shapes,
-        dtype=dtype,
-        precision=precision,
-        layout=layout,
-        batch=batch,
-        points=points,
-        inner=inner,
-    )
+    kind, problems = problems_of(families[0], ONE_SIZE, subject, on_tree)
     if space:
-        _show_space(families[0], discovery.select(device), problems[0], as_json)
-    elif size or shapes:
-        _show_choices(families[0], discovery.select(device), problems, tuned_folder(tuned), as_json)
+        _show_space(kind, discovery.select(device), problems[0], as_json)
+    elif subject.size or subject.shapes or subject.table:
+        _show_choices(kind, discovery.select(device), problems, tuned_folder(tuned), as_json)
     else:
         _show_tables(families, None if device is None else discovery.select(device), tuned_folder(tuned), as_json)
 

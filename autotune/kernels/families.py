@@ -6,8 +6,9 @@ from autotune.errors import InputError
 from autotune.kernels.family import Family
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.similarity.family import SIMILARITY
 
-FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (GEMM, FFT)}
+FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (GEMM, FFT, SIMILARITY)}
 
 
 def family_named(name: str) -> Family[Any]:

@@ -59,6 +59,10 @@ class Family(ABC, Generic[P]):
     def problem(self, size: int | Sequence[int], **options: Any) -> P:
         """The problem that a size and the command line's options name."""
 
+    def subjects(self, sizes: Sequence[Any], **options: Any) -> tuple["Family[P]", list[P]]:
+        """The problems that a user names, and the family that has their data, if they come with any."""
+        return self, [self.problem(size, **options) for size in sizes]
+
     @abstractmethod
     def require(self, device: Device, problem: P) -> None:
         """Raise if the device lacks what the problem asks for."""

@@ -18,7 +18,7 @@ _KERNELS: dict[str, type[Kernel]] = {"gemm": GemmKernel, "fft": FftKernel}
 
 def load(
     family: str,
-    size: int | Sequence[int],
+    size: int | Sequence[int] | None = None,
     dtype: Any = None,
     device: DeviceLike = None,
     tuned: PathLike | None = None,
@@ -28,11 +28,19 @@ def load(
     """The best known kernel for one problem. It never tunes; `require="exact"` raises if that very problem is untuned.
 
     `options` are the family's problem options: for GEMM, `precision`, `layout` and `batch`.
-    An FFT has `batch` and `inner`, and also takes `inverse` and `norm`.
+    An FFT has `batch` and `inner`, and also takes `inverse` and `norm`. Similarity takes no size, but `tree` and
+    the other options of `autotune.distances`.
     """
     if require not in (None, "exact"):
         raise InputError(f"`require` is None or 'exact'; got {require!r}")
     kind = family_named(family)
+    if kind.name == "similarity":
+        from autotune.runtime.distances import SimilarityKernel  # which imports SciPy
+
+        options |= {name: value for name, value in {"size": size, "dtype": dtype}.items() if value is not None}
+        return SimilarityKernel.on_tree(device, tuned, require, **options)
+    if size is None:
+        raise InputError(f"loading {kind.name} needs a size")
     kernel = _KERNELS[kind.name]
     manner = {name: options.pop(name) for name in kernel.call_options if name in options}
     problem = kind.problem(size, dtype=dtype, **options)

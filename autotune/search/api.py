@@ -1,7 +1,7 @@
 """`autotune.tune`."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from autotune.backends.discovery import DeviceLike, select
@@ -14,7 +14,7 @@ from autotune.store.table import Entry
 
 def tune(
     family: str,
-    sizes: Iterable[int | Sequence[int]],
+    sizes: Iterable[Any],
     dtype: Any = None,
     device: DeviceLike = None,
     budget: float = 60,
@@ -22,6 +22,7 @@ def tune(
     **options: Any,
 ) -> list[Entry[Any]]:
     """Tune for `budget` seconds in all, and store the winners. `options` are the family's problem options.
+    For similarity, `sizes` lists tables, and the options are `tree` and the others of `autotune.distances`.
 
     Gives the entries, each with `.problem`, `.config`, `.seconds` and `.error`, in the order of `sizes`.
     A size that the budget did not reach has none, and is tuned first by the next call.
@@ -30,7 +31,7 @@ def tune(
     one_size = isinstance(sizes, tuple) and all(isinstance(side, int) for side in sizes)
     if one_size or isinstance(sizes, str) or not isinstance(sizes, Iterable):
         raise InputError(f"`sizes` is a list of sizes, such as [(1024, 1024, 1024)]; got {sizes!r}")
-    problems = [kind.problem(size, dtype=dtype, **options) for size in sizes]
+    kind, problems = kind.subjects(list(sizes), dtype=dtype, **options)
     tuner = Tuner(kind, select(device), problems, tuned_folder(tuned), Settings(budget))
     outcomes = list(tuner.run(lambda progress: None, started))
     if failed := next((outcome for outcome in outcomes if outcome.failure), None):

@@ -85,7 +85,7 @@ def bench(
     if naive and (baseline := family.variant(device, problem, {"variant": "naive"})).estimate() < _NAIVE_SECONDS:
         peers.append(Peer("naive", rig.launcher(baseline.plan())))
     errors = [rig.error(peer.launch) for peer in peers]
-    stopwatches = [_stopwatch(rig, launch) for launch in (ours, *(peer.launch for peer in peers))]
+    stopwatches = [rig_stopwatch(rig, launch) for launch in (ours, *(peer.launch for peer in peers))]
     effort = _EFFORT[device.kind == "gpu"]
     timing, *theirs = interleave(stopwatches, *(effort if peers else (0, effort[1])))
     rivals = {p.name: PeerResult(t.seconds, t.over(timing), e) for p, t, e in zip(peers, theirs, errors, strict=True)}
@@ -114,7 +114,7 @@ def bench(
     )
 
 
-def _stopwatch(rig: Rig, launch: Callable[..., None]) -> Stopwatch:
+def rig_stopwatch(rig: Rig, launch: Callable[..., None]) -> Stopwatch:
     work = functools.partial(launch, *rig.scalars)
     measure = stopwatch(rig.context, rig.stream, work)
     return measure if rig.context.device.kind == "gpu" else _rested(measure)

@@ -84,7 +84,7 @@ def _sensible_lines(device: Device, problem: FftProblem, schedule: str, lines: i
     if tile > room(device) or lines >= 2 * wanted:
         return False
     if wanted < 4 * lines * device.units:  # too few blocks to fill the device, so small ones may be best
-        return lines == 1 or tile <= _LARGE_TILE
+        return lines == 1 or tile <= _LARGE_TILE or (strided and run <= _SECTOR)
     if tile < _SMALL_TILE:
         return lines == ROWS[-1]
     if strided:  # whole sectors if they fit, and long runs only to fill a block
@@ -97,12 +97,12 @@ sensible_rows = functools.partial(_sensible_lines, strided=False)
 
 
 def sensible_points(device: Device, problem: FftProblem, schedule: str, columns: int, rows: int, points: int) -> bool:
-    """With room in the registers, and not the same as an earlier choice."""
+    """With about enough registers, and not the same as an earlier choice."""
     passes = passes_of(problem, schedule)
     choices = [[_thread_points(job.recipe, n) for job in passes] for n in POINTS[: POINTS.index(points) + 1]]
     pairs = zip(passes, blocks_of(device, problem, schedule, columns, rows, points), strict=True)
     return choices[-1] not in choices[:-1] and all(
-        model.registers(job, problem.point_bytes, 0) <= model.register_limit(device, b.threads) for job, b in pairs
+        model.registers(job, problem.point_bytes, -16) <= model.register_limit(device, b.threads) for job, b in pairs
     )
 
 

@@ -12,7 +12,7 @@ from autotune.kernels.fft.schedule import Recipe
 
 _LAUNCH_SECONDS = 4e-7
 USUAL_SPARE = 32  # registers beside a butterfly's points
-_MEMORY_CYCLES = 1200  # until a block's first loads arrive, and its last stores have left
+_MEMORY_CYCLES = 1600  # until a block's first loads arrive, and its last stores have left
 _CYCLES_AN_INSTRUCTION = 2.0  # for a warp that runs alone
 _BYTES_A_CYCLE = 48  # between one unit and the cache
 _CACHED_BYTES = 2**17  # for each unit; data of that size is read from the L2 cache
@@ -87,31 +87,32 @@ def seconds(
     stages, exchanged = work_of(job)
     hertz, units, words = device.clock_mhz * 1e6, device.units, point_bytes // 8
     blocks = ceil_div(job.lines * batch, block.lines)
-    spills = max(0, registers(job, point_bytes, 16) - register_limit(device, block.threads))
-    slowness = (1 + spills / 16) * (1 + max(0, job.recipe.largest - 16) / 80)
+    spills = max(0, registers(job, point_bytes, 0) - register_limit(device, block.threads))
+    slowness = (1 + spills / 64) * (1 + max(0, job.recipe.largest - 16) / 120)
     slowness *= 1 if words == 1 else 0.8 * device.peak("float32") / device.peak("float64")
 
-    moved = [
-        batch * job.elements(end) * point_bytes / (1 + (end.element == "real")) for end in (job.source, job.target)
-    ]
-    shares = [_burst_share(job, end, block, point_bytes) for end in (job.source, job.target)]
+    ends = job.source, job.target
+    moved = [batch * job.elements(end) * point_bytes / (1 + (end.element == "real")) for end in ends]
+    shares = [_burst_share(job, end, block, point_bytes) for end in ends]
     cached = 2 if sum(moved) < units * _CACHED_BYTES else cached
     memory = sum(size / share for size, share in zip(moved, shares, strict=True)) / (0.9 * device.bandwidth)
     memory *= 1 - 0.26 * cached * min(shares) ** 6
 
-    issued = slowness * sum(
-        math.ceil(count * block.lines / device.lanes) * device.lanes * cost for count, cost in stages
-    )
-    serial = slowness * sum(ceil_div(count * block.lines, block.threads) * cost + 30 for count, cost in stages)
-    arithmetic = issued / (0.8 * device.fma_per_clock)
+    # In cycles, for one block.
+    warps = sum(math.ceil(count * block.lines / device.lanes) * cost for count, cost in stages)
+    arithmetic = slowness * warps * device.lanes / (0.7 * device.fma_per_clock)
+    serial = slowness * sum(math.ceil(count * block.lines / block.threads) * cost + 30 for count, cost in stages)
     exchange = block.lines * (exchanged + job.recipe.length) * 2 * point_bytes / device.fma_per_clock
-    transfer = sum(moved) / blocks / _BYTES_A_CYCLE
-    lifetime = (
-        _MEMORY_CYCLES / (1 + (cached == 2)) + transfer + max(_CYCLES_AN_INSTRUCTION * serial, arithmetic, exchange)
-    )
+    waiting = _MEMORY_CYCLES / (1 + (cached == 2)) + sum(moved) / blocks / _BYTES_A_CYCLE
+    lifetime = waiting + max(_CYCLES_AN_INSTRUCTION * serial, arithmetic, exchange)
 
     shared = 1.03 * block.lines * job.recipe.held * point_bytes
     at_once = at_once or resident(device, block.threads, shared, registers(job, point_bytes))
     turns = ceil_div(blocks, units)
     limits = memory, turns * arithmetic / hertz, turns * exchange / hertz, max(1, turns / at_once) * lifetime / hertz
-    return float(_LAUNCH_SECONDS + math.fsum(limit**4 for limit in limits) ** 0.25)
+
+    # Fitted to trials on an H100: what the limits miss grows with a thread's butterflies, the stages and the radix.
+    rounds = max(1, block.lines * job.recipe.span / job.recipe.largest / block.threads)
+    bulk = math.log2(max(1, job.recipe.largest / 12)) * (0.07 if job.recipe.method or job.convolution else 0.02)
+    friction = 1 + 0.15 * math.log2(rounds) + 0.04 * len(stages) + bulk
+    return float(_LAUNCH_SECONDS + friction * math.fsum(limit**4 for limit in limits) ** 0.25)

@@ -98,7 +98,7 @@ class Stockham(FftVariant):
             lags = (0, 8) if self._can_fuse and self._streams and _has_passes(*about) else (0,)
             rivals = [
                 self.completed(self.device, self.problem, dict(zip((*_SHAPE, "lag"), values, strict=True)))
-                for values in itertools.product([schedule], columns or [1], rows or [1], (16, 8, 32), lags)
+                for values in itertools.product([schedule], columns or [1], rows or [1], (16, 8, 32, 4), lags)
             ]
             best = min(rivals, key=Stockham.estimate)
             found.append({**best.values, "staged": 2 * (best.outline.run < 32)})

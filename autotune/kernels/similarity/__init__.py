@@ -1,0 +1,1 @@
+"""Meta-Storms similarity for all pairs of microbiome samples."""

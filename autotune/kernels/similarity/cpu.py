@@ -1,0 +1,44 @@
+"""The CPU's form: each core keeps one dense panel in its cache, and streams the sparse rows past it."""
+
+from collections.abc import Mapping, Sequence
+
+from autotune.kernels.expr import Number, ceil_div, minimum
+from autotune.kernels.plan import Launch, Plan, Pointer
+from autotune.kernels.similarity.variant import COLUMNS, PARTS, TERMS, SimilarityVariant
+from autotune.kernels.space import Parameter, Rules, Value
+
+
+class Cpu(SimilarityVariant):
+    name = "cpu"
+
+    tile_columns = Parameter("samples in a dense panel", (64, 32, 128, 16, 256))
+    shifts = Parameter("work-groups for each core", (4, 1, 2, 8), rebuilds=False)
+
+    def obstacle(self) -> str | None:
+        return super().obstacle() or (None if self.device.backend == "opencl" else "the variant `cpu` is for OpenCL")
+
+    def suits(self) -> bool:
+        return self.device.kind == "cpu"
+
+    def habits(self) -> Rules:
+        yield "sums that fit in registers", self.tile_columns <= 16 * self.device.lanes
+
+    def defaults(self) -> Sequence[Mapping[str, Value]]:
+        return [{}, {"tile_columns": 128}, {"tile_columns": 32}]
+
+    def estimate(self) -> Number:
+        cycles = self.problem.filled * (1.5 / self.device.lanes + 3 / self.tile_columns) * (1 + self.tile_columns / 256)
+        return self.seconds(cycles, self.tile_columns**2)
+
+    def plan(self) -> Plan:
+        blocks = minimum(ceil_div(COLUMNS, self.tile_columns), self.shifts * self.device.units)
+        pairs = Launch(
+            name="cpu",
+            template="similarity/cpu.j2",
+            values={"v": self},
+            arguments={**self.side("row", *PARTS), **self.side("column", *PARTS), "panels": Pointer("panels", "uint")}
+            | self.output,
+            blocks=blocks,
+            threads=1,
+        )
+        return self.assemble([pairs], {"panels": blocks * TERMS * self.tile_columns})

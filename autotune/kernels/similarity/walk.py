@@ -1,0 +1,64 @@
+"""The definition itself: each pair walks the tree."""
+
+from collections.abc import Mapping, Sequence
+
+from autotune.kernels.expr import Expr, Number, ceil_div
+from autotune.kernels.plan import Launch, Plan, Pointer
+from autotune.kernels.similarity.variant import COLUMNS, ROWS, SYMMETRIC, SimilarityVariant, integers
+from autotune.kernels.space import Parameter, Rules, Value
+
+MOST_ROUNDINGS = 2000  # in float32, on any way from a leaf to the root; more could add up past the error bound
+_WIDTH = 128  # samples in a panel
+_STEP_BYTES = 8
+_STACK = 26  # enough for 2^24 leaves
+
+
+class Walk(SimilarityVariant):
+    name = "walk"
+    form = "leaves"
+
+    block = Parameter("threads in a block", (128, 16, 32, 64, 256, 512))
+    shared_rows = Parameter("steps of the walk that shared memory holds at a time", (512, 64, 256, 1024, 2048, 4096))
+    pairs = Parameter("pairs a thread", (4, 1, 2, 8))
+
+    def suits(self) -> bool:
+        return self.problem.walk
+
+    def rules(self) -> Rules:
+        yield "a block that the device allows", self.block <= self.device.max_threads
+        yield "the rows to fit in shared memory", self.shared_rows * _STEP_BYTES <= self.device.shared_bytes
+
+    def defaults(self) -> Sequence[Mapping[str, Value]]:
+        return [{}, {"block": 64}, {"pairs": 8}]
+
+    def traits(self) -> Sequence[Number]:
+        return [self.shared_rows / self.block]
+
+    def estimate(self) -> Number:
+        instructions = self.problem.terms * (8 + 10 / self.pairs) * ceil_div(self.device.lanes, self.block)
+        crowding = 1 + self.shared_rows * _STEP_BYTES / self.block / 256
+        return self.seconds(instructions * crowding / self.device.fma_per_clock, self.block * self.pairs)
+
+    def plan(self) -> Plan:
+        panels = {
+            f"{side}_panels": Pointer(f"{side}_panels", "const float", aliased=True) for side in ("row", "column")
+        }
+        walk = Launch(
+            name="walk",
+            template="similarity/walk.j2",
+            values={"v": self, "width": _WIDTH, "stack": _STACK},
+            arguments={
+                **panels,
+                "program": Pointer("steps", "const uint2"),
+                **integers("leaves", "steps"),
+                **self.output,
+            },
+            blocks=ceil_div(ROWS, self.pairs) * ceil_div(COLUMNS, self.block),
+            threads=self.block,
+            shared_bytes=self.shared_rows * _STEP_BYTES,
+        )
+        launches = [*self.packing("row", _WIDTH, wanted=1 - SYMMETRIC), *self.packing("column", _WIDTH), walk]
+        words = {"row_panels": (1 - SYMMETRIC) * self.panel_words("row", _WIDTH)}
+        return self.assemble(
+            launches, words | {"column_panels": self.panel_words("column", _WIDTH)}, Expr("roundings") <= MOST_ROUNDINGS
+        )

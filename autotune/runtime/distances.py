@@ -1,0 +1,146 @@
+"""`autotune.distances`, its result, and the loaded similarity kernel."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from autotune.backends.device import Device
+from autotune.backends.discovery import DeviceLike, open_device, select
+from autotune.errors import Error, InputError, TooLargeError
+from autotune.kernels.similarity.collection import Setting
+from autotune.kernels.similarity.family import SIMILARITY
+from autotune.kernels.similarity.problem import SimilarityProblem
+from autotune.paths import PathLike, tuned_folder
+from autotune.runtime.kernel import Kernel
+from autotune.runtime.stripes import Stripes
+from autotune.store import dispatch
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Distances:
+    """`distances` has a row for each of `samples`, and a column for each of `against`, or else of `samples` again."""
+
+    samples: list[str]
+    distances: np.ndarray
+    against: list[str] | None = None
+
+    @property
+    def similarity(self) -> np.ndarray:
+        return np.asarray(1 - self.distances)
+
+    def to_dataframe(self) -> Any:
+        import pandas
+
+        return pandas.DataFrame(self.distances, self.samples, self.against or self.samples)
+
+    def to_skbio(self) -> Any:
+        """As a `skbio.DistanceMatrix`."""
+        if self.against is not None:
+            raise InputError("distances against another table are not a square matrix; use to_dataframe()")
+        import skbio
+
+        return skbio.DistanceMatrix(self.distances, self.samples)
+
+    def __repr__(self) -> str:
+        return "<distances of {} samples to {}>".format(*self.distances.shape)
+
+
+class Job(NamedTuple):
+    """A matrix that is ready to be worked out."""
+
+    rows: list[str]
+    columns: list[str] | None  # where they are not the rows
+    problem: SimilarityProblem
+    choice: dispatch.Choice
+    stripes: Iterable[np.ndarray]
+
+    @classmethod
+    def of(cls, setting: Setting, table: Any, against: Any, device: DeviceLike, root: Path) -> "Job":
+        collection, (rows, *others) = setting.collect(table, *[against] * (against is not None))
+        home, problem = select(device), collection.problem()
+        choice = dispatch.choose(
+            SIMILARITY, home, problem, root, collection.sizes(*[problem.samples] * 3, symmetric=True)
+        )
+        if choice.origin == "default":
+            dispatch.warn_untuned(SIMILARITY, home, problem, root)
+        sides = range(len(rows)), range(len(rows) if others else 0, len(collection))
+        stripes = Stripes(open_device(home), choice.plan, collection, *sides)
+        return cls(rows, others[0] if others else None, problem, choice, stripes)
+
+    def in_memory(self) -> Distances:
+        shape = len(self.rows), len(self.columns or self.rows)
+        if (needed := 4 * shape[0] * shape[1]) > _host_bytes():
+            raise TooLargeError(
+                f"the matrix needs {needed:,} bytes, and this machine has {_host_bytes():,}; "
+                "`autotune distances` writes it to a file in pieces"
+            )
+        matrix, done = np.empty(shape, np.float32), 0
+        for stripe in self.stripes:
+            matrix[done : (done := done + len(stripe))] = stripe
+        return Distances(self.rows, matrix, self.columns)
+
+
+def _host_bytes() -> float:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else np.inf
+
+
+def distances(
+    table: Any,
+    tree: Any,
+    *,
+    ids: PathLike | None = None,
+    against: Any = None,
+    copy_numbers: Any = None,
+    normalize: str = "mapped",
+    long_branches: str = "floor",
+    device: DeviceLike = None,
+    tuned: PathLike | None = None,
+) -> Distances:
+    """Meta-Storms distances between all samples of `table`, or from them to those of `against`.
+
+    A table is a path or a pandas DataFrame. The tree is a path or a scikit-bio tree; an order file needs its `ids`.
+    """
+    setting = Setting.of(tree, ids, copy_numbers, normalize, long_branches)
+    return Job.of(setting, table, against, device, tuned_folder(tuned)).in_memory()
+
+
+class SimilarityKernel(Kernel):
+    """The winner depends on the table too, so `config`, `source` and `origin` are those of the latest call.
+
+    Before any, they are those of the largest entry for this tree.
+    """
+
+    _setting: Setting
+    _root: Path
+
+    @classmethod
+    def on_tree(cls, device: DeviceLike, tuned: PathLike | None, require: str | None, **options: Any) -> Kernel:
+        if "tree" not in options:
+            raise InputError("loading similarity needs a `tree`")
+        setting, home, root = Setting.of(**options), select(device), tuned_folder(tuned)
+        problem = _largest_tuned(home, root, setting.digest)
+        choice = dispatch.choose(SIMILARITY, home, problem, root)
+        if require and choice.origin != require:
+            command = dispatch.tuning_command(SIMILARITY, home, problem)
+            raise Error(f"{root} has no entry for this tree on {home.name}. To tune it: {command}")
+        kernel = cls(SIMILARITY, home, problem, choice, root)
+        kernel._setting, kernel._root = setting, root
+        return kernel
+
+    def __call__(self, table: Any, against: Any = None) -> Distances:
+        family, device, _ = self._subject
+        job = Job.of(self._setting, table, against, device, self._root)
+        super().__init__(family, device, job.problem, job.choice, self._root)
+        return job.in_memory()
+
+
+def _largest_tuned(device: Device, root: Path, digest: str) -> SimilarityProblem:
+    stored = [entry.problem for table in dispatch.searched_tables(SIMILARITY, device, root) for entry in table.read()]
+    ours = [problem for problem in stored if problem.tree == digest]
+    usual = replace(SIMILARITY.problem(1024), tree=digest)
+    return max(ours, key=lambda problem: (not problem.walk, problem.samples), default=usual)

@@ -1,0 +1,113 @@
+"""Tune and time the published similarity sets: `python benchmarks/similarity_suite.py RESULTS [SET...]`.
+
+The tables are made, as BIOM files, from the public data under $AUTOTUNE_TEST_DATA. Winners go to $AUTOTUNE_TUNED.
+"""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import h5py
+import numpy as np
+from gemm_suite import run
+from scipy import sparse
+
+from autotune.formats.samples import load_samples
+from autotune.formats.trees import load_tree
+
+DATA = Path(os.environ["AUTOTUNE_TEST_DATA"], "similarity")
+SCRATCH = tempfile.TemporaryDirectory()
+READS = 100_000  # in a resampled shotgun sample
+
+# The table, the device, and the seconds of tuning.
+PAIR_STAGES = {
+    "cuda": ("hmp", "cuda", 24),
+    "opencl": ("hmp", "opencl:gpu", 20),
+    "dense": ("shotgun", "cuda", 14),
+    "cpu": ("hmp", "cpu", 60),
+    "cpu-dense": ("shotgun", "cpu", 30),
+}
+# The table, and how many times the command is run.
+COMMANDS = {"command": ("hmp", 5), "tenfold": ("tenfold", 1)}
+
+
+def tree_files(name: str) -> tuple[Path, Path]:
+    return DATA / "trees" / name / "order.txt.gz", DATA / "trees" / name / "id.txt.gz"
+
+
+def resampled(rows: sparse.csr_array, count: int, reads: np.ndarray) -> sparse.csr_array:
+    """Distinct samples: each is drawn afresh, read by read, from one of the rows."""
+    random, drawn = np.random.default_rng(0), rows[np.arange(count) % rows.shape[0]]
+    for number, counts in enumerate(np.split(drawn.data, drawn.indptr[1:-1])):
+        counts[:] = random.multinomial(reads[number % len(reads)], counts / counts.sum())
+    drawn.eliminate_zeros()
+    return drawn
+
+
+@functools.cache
+def subject(name: str) -> str:
+    """The options that name a table and its tree."""
+    tree = tree_files("metaphlan2" if name == "shotgun" else "gg13")
+    if name == "shotgun":
+        loaded = load_tree(*tree)
+        with warnings.catch_warnings(action="ignore"):
+            shares = load_samples(DATA / "cases" / "mpa2_ibd110" / "table.tsv.gz", loaded).shares
+        features, counts = (
+            list(loaded.leaves),
+            resampled(shares[:, list(loaded.leaves.values())], 5000, np.array([READS])),
+        )
+    else:
+        stored = np.load(DATA / "hmp_gg13_csr.npz")
+        features, counts = (
+            stored["features"].tolist(),
+            sparse.csr_array((stored["counts"] * 1.0, stored["indices"], stored["indptr"])),
+        )
+        counts = (
+            resampled(counts, 10 * counts.shape[0], counts.sum(axis=1).astype(int)) if name == "tenfold" else counts
+        )
+    with h5py.File(path := Path(SCRATCH.name, f"{name}.biom"), "w") as file:
+        file["observation/ids"], file["sample/ids"] = features, [f"sample{number}" for number in range(counts.shape[0])]
+        for part in ("data", "indices", "indptr"):
+            file.create_dataset(f"sample/matrix/{part}", data=getattr(counts, part), compression="gzip")
+    return f"{path} --tree {tree[0]} --ids {tree[1]}"
+
+
+def time_command(table: str) -> dict[str, float]:
+    output = Path(SCRATCH.name, "distances.npy")
+    command = [
+        sys.executable,
+        Path(__file__).parent.parent / "cli.py",
+        "distances",
+        *subject(table).split(),
+        "-o",
+        output,
+    ]
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+    seconds = time.perf_counter() - start
+    assert status == 0
+    size = output.stat().st_size
+    output.unlink()
+    return {"seconds": seconds, "peak_resident_gb": usage.ru_maxrss / 2**20, "output_gb": size / 2**30}
+
+
+def main(results: Path, names: list[str]) -> None:
+    results.mkdir(parents=True, exist_ok=True)
+    for name in names or [name for name in (*PAIR_STAGES, *COMMANDS) if not name.startswith("cpu")]:
+        if name in COMMANDS:
+            table, runs = COMMANDS[name]
+            (results / f"{name}.json").write_text(json.dumps([time_command(table) for _ in range(runs)]))
+        else:
+            table, device, budget = PAIR_STAGES[name]
+            run(f"similarity {subject(table)} --device {device} --budget {budget}", results / f"{name}.tuning.json")
+            run(f"bench similarity {subject(table)} --device {device}", results / f"{name}.json")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,211 @@
+"""Every similarity variant against the definition, and against what the original programs wrote."""
+
+import functools
+import gzip
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from support import DEVICES, ROOT
+from test_targets import nvrtc_log
+
+import autotune
+from autotune.backends.discovery import open_device
+from autotune.backends.targets import target
+from autotune.errors import WrongResultError
+from autotune.formats.trees import Tree
+from autotune.kernels.similarity.collection import Collection, Setting
+from autotune.kernels.similarity.family import SIMILARITY
+from autotune.kernels.similarity.problem import SimilarityProblem
+from autotune.kernels.similarity.walk import MOST_ROUNDINGS
+from autotune.runtime import stripes
+
+PROBLEM = SIMILARITY.problem(100)
+VARIANTS = [
+    pytest.param(device, kind, id=f"{device.backend}_{device.kind}-{kind.name}")
+    for device in DEVICES
+    for kind in SIMILARITY.variants
+    if kind.name != "cpu" or device.kind == "cpu"
+]
+CASES = [f"cases/{name}" for name in ("gg13_gut136", "gg13_oral20", "mpa2_ibd110")]
+CASES += [f"edge/{name}" for name in ("forest", "long", "long_nofloor", "negative")]
+
+
+def random_config(kind, device, seed):
+    chance = random.Random(seed)
+    while True:
+        variant = kind(device, PROBLEM, {name: chance.choice(p.values) for name, p in kind.parameters.items()})
+        if not variant.fault():
+            return variant.config
+
+
+def matrix(device, config, collection, rows=None, columns=None):
+    everything = range(len(collection))
+    plan = SIMILARITY.plan(device, PROBLEM, config)
+    found = stripes.Stripes(open_device(device), plan, collection, rows or everything, columns or everything)
+    return np.vstack([stripe.copy() for stripe in found])
+
+
+def plain_walk(tree, shares, long_branches):
+    """The definition, for all pairs at once."""
+    count, kept = len(shares), 1 - tree.lengths
+    kept = np.where(kept < 0, 1e-5, kept) if long_branches == "floor" else kept
+    left, total = np.repeat(shares.T[:, :, None], count, axis=2), np.zeros((count, count))
+    for node, parent in enumerate(tree.parents):
+        if parent >= 0:
+            total += (common := np.minimum(left[node], left[node].T))
+            left[parent] += (left[node] - common) * kept[node]
+    return (1 - total.clip(0, 1)) * (1 - np.eye(count))
+
+
+def random_case(seed, nodes, samples, lengths):
+    """A forest with chains, nodes of many children, unused leaves and empty samples."""
+    chance = np.random.default_rng(seed)
+    parents = np.arange(nodes) + chance.geometric(chance.choice([0.9, 0.3, 0.05]), nodes)
+    parents[parents >= nodes] = -1
+    tree = Tree(parents, chance.choice(lengths, nodes) * chance.random(nodes).round(1), {})
+    counts = chance.lognormal(0, 2, (samples, nodes)) * (
+        chance.random((samples, nodes)) < chance.random(samples)[:, None]
+    )
+    counts[:, parents[parents >= 0]] = counts[:, ::5] = counts[3:4] = 0
+    return tree, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
+
+
+@pytest.mark.parametrize(("device", "kind"), VARIANTS)
+def test_random_trees_as_the_plain_walk(device, kind):
+    lengths = st.sampled_from([[0.1], [0.1, 0.1, -0.1], [0.1, 0.1, 0.1, 2.0], [0.05, -0.1, 1.8, 0.1]])
+
+    @settings(max_examples=60)
+    @given(st.integers(0, 999), st.integers(1, 300), st.integers(1, 70), lengths, st.sampled_from(["floor", "raw"]))
+    def check(seed, nodes, samples, lengths, long_branches):
+        tree, shares = random_case(seed, nodes, samples, lengths)
+        collection = Collection(tree, sparse.csr_array(shares), long_branches)
+        config = random_config(kind, device, seed % (6 if device.kind == "gpu" else 2))
+        assert abs(matrix(device, config, collection) - plain_walk(tree, shares, long_branches)).max() < 2.5e-6
+
+    check()
+
+
+@functools.cache
+def original(folder):
+    case = json.loads((folder / "case.json").read_text())
+    copy_numbers, rule = case["copy_number"] and folder / case["copy_number"], "floor" if case["floor"] else "raw"
+    setting = Setting.of(folder / case["order"], folder / case["ids"], copy_numbers, case["normalise"], rule)
+    collection, (names,) = setting.collect(folder / case["table"])
+    with gzip.open(folder / case["expected"], "rt") as file:
+        header, *rows = filter(None, map(str.split, file))
+    assert names == header[-len(names) :]
+    return collection, np.array([row[1:] for row in rows], float)
+
+
+@pytest.mark.filterwarnings("ignore:.*not in the tree")
+@pytest.mark.parametrize(("device", "kind"), VARIANTS)
+def test_the_original_programs_results(device, kind, data):
+    for name in CASES:
+        collection, expected = original(data / "similarity" / name)
+        assert collection.roundings <= MOST_ROUNDINGS
+        assert abs(matrix(device, random_config(kind, device, 0), collection) - expected).max() < 1e-5, name
+
+
+@pytest.mark.parametrize(("device", "kind"), VARIANTS)
+def test_blocks_and_stripes_change_no_bit(device, kind, monkeypatch):
+    tree, shares = random_case(1, 200, 150, [0.1, 0.1, -0.1, 1.5])
+    collection, config = Collection(tree, sparse.csr_array(shares), "raw"), random_config(kind, device, 0)
+    whole = matrix(device, config, collection)
+    collection.block = 64
+    monkeypatch.setattr(stripes, "_STRIPE_BYTES", 4 * 150 * 27)
+    monkeypatch.setattr(stripes, "_KEPT_SHARE", device.memory_bytes // int(8 * 70 * collection.terms.filled))
+    assert np.array_equal(matrix(device, config, collection), whole) and np.array_equal(whole, whole.T)
+    assert np.array_equal(matrix(device, config, collection, range(5), range(5, 150)), whole[:5, 5:])
+
+
+@functools.cache
+def ladder(levels=100_000):
+    """Samples are spread evenly over its leaves, so that rounding errors would all lean one way."""
+    parents = np.r_[levels + np.arange(levels), levels + 1 + np.arange(levels - 1), -1]
+    tree, shares = Tree(parents, np.full(2 * levels, 3e-5), {}), np.zeros((3, 2 * levels))
+    shares[0, :levels], shares[1, :levels:2], shares[2, : levels // 4] = 1 / levels, 2 / levels, 4 / levels
+    return Collection(tree, sparse.csr_array(shares)), plain_walk(tree, shares, "floor")
+
+
+@pytest.mark.parametrize(("device", "kind"), VARIANTS)
+def test_100_000_levels_and_many_equal_tiny_terms(device, kind):
+    collection, expected = ladder()
+    config = random_config(kind, device, 0)
+    accepted = SIMILARITY.plan(device, PROBLEM, config).serves(collection.sizes(3, 3, 3, symmetric=True))
+    assert accepted == (abs(matrix(device, config, collection) - expected).max() < 2.5e-6) == (kind.name != "walk")
+
+
+@pytest.mark.parametrize(("device", "kind"), VARIANTS)
+def test_any_config_passes_verification(device, kind):
+    for seed in range(6 if device.kind == "gpu" else 1):
+        config = random_config(kind, device, seed + 1)
+        for problem in SIMILARITY.awkward(PROBLEM, config):
+            SIMILARITY.rig(open_device(device), problem).verify(SIMILARITY.plan(device, problem, config))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ("if (row < rows && column < columns && (row != 201 || column != 203))", "unwritten"),
+        (
+            "if (row == 201 && column == 203) each[column - first] /= 2;\nif (row < rows && column < columns)",
+            "add up to",
+        ),
+    ],
+)
+def test_verification_sees_one_wrong_pair(cpu, wrong, words):
+    problem = SIMILARITY.problem(400)
+    plan = SIMILARITY.variant(cpu, problem, {"variant": "cpu"}).plan()
+    plan.__dict__["_texts"] = [
+        [t.replace("if (row < rows && column < columns)", wrong) for t in ts] for ts in plan._texts
+    ]
+    with pytest.raises(WrongResultError, match=words):
+        SIMILARITY.rig(open_device(cpu), problem).verify(plan)
+
+
+def test_raw_lengths_that_cancel_too_far_are_refused():
+    tree = Tree(np.r_[12 + np.arange(12), 13 + np.arange(11), -1], np.full(24, 9.0), {})
+    with pytest.raises(autotune.Error, match="would not be right"):
+        Collection(tree, sparse.eye_array(12, 24, format="csr"), "raw")
+
+
+SIMULATED = """
+from test_similarity import *
+from autotune.backends.discovery import select
+from autotune.kernels.similarity.problem import UNRULY
+device, problem = select("oclgrind"), SimilarityProblem(9, 40, 78, 30, UNRULY)
+small = {"sparse": {"threads": 128, "shared_kb": 16}, "walk": {"block": 16, "shared_rows": 64}}
+for kind in SIMILARITY.variants:
+    plan = SIMILARITY.plan(device, problem, {"variant": kind.name, **small.get(kind.name, {})})
+    SIMILARITY.rig(open_device(device), problem).verify(plan)
+print("done")
+"""
+
+
+@pytest.mark.skipif(all(device.kind != "simulator" for device in autotune.devices()), reason="no Oclgrind")
+def test_oclgrind_finds_no_race_or_overrun():
+    environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    done = subprocess.run([sys.executable, "-c", SIMULATED], env=environment, capture_output=True, text=True)
+    assert (done.stdout.strip(), re.sub(r"\d+ warnings? generated.\n", "", done.stderr)) == ("done", "")
+
+
+@pytest.mark.parametrize("name", ["quadro-k1200", "h100"])
+def test_nvrtc_compiles_any_config(name):
+    for kind in SIMILARITY.variants:
+        if kind.name != "cpu":
+            plan = SIMILARITY.plan(target(name), PROBLEM, random_config(kind, target(name), name))
+            assert nvrtc_log(target(name), plan.code).count("Compiling entry function") == len(plan.launches)
+
+
+def test_a_problem_names_no_text_of_the_users():
+    with pytest.raises(autotune.Error, match="hexadecimal"):
+        SimilarityProblem(1, 1, 1, 1, "*/ ../x")
