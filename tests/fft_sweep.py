@@ -47,7 +47,7 @@ def share_of_bound(device, shape, dtype):
 
 def main(device, names):
     workers, failed = len(os.sched_getaffinity(0)), False
-    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // workers
+    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // min(workers, 8)  # few sizes are that large
     with concurrent.futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         jobs = {
             name: {

@@ -11,6 +11,7 @@ import scipy.fft
 import autotune
 from autotune.runtime import fft as runtime
 
+ONLY_ERRORS = ("test_fft_n",)
 calls = {"served": 0, "tests": 0}
 
 
@@ -26,12 +27,12 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def ours_only():
+def ours_only(request):
     scipy.fft.set_global_backend(autotune.fft, only=True)
     before = calls["served"]
     yield
-    assert calls["served"] > before, "no call reached a kernel"
-    calls["tests"] += 1
+    calls["tests"] += calls["served"] > before
+    assert calls["served"] > before or request.node.originalname in ONLY_ERRORS, "no call reached a kernel"
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -146,8 +146,9 @@ def test_100_000_levels_and_many_equal_tiny_terms(device, kind):
 
 @pytest.mark.parametrize(("device", "kind"), VARIANTS)
 def test_any_config_passes_verification(device, kind):
-    for seed in range(6 if device.kind == "gpu" else 1):
+    for seed in range(6 if device.kind == "gpu" else 3 if kind.name == "dense" else 1):
         config = random_config(kind, device, seed + 1)
+        config |= {"adding": kind.parameters["adding"].values[seed % 3]} if "adding" in config else {}
         for problem in SIMILARITY.awkward(PROBLEM, config):
             SIMILARITY.rig(open_device(device), problem).verify(SIMILARITY.plan(device, problem, config))
 
@@ -183,7 +184,7 @@ from test_similarity import *
 from autotune.backends.discovery import select
 from autotune.kernels.similarity.problem import UNRULY
 device, problem = select("oclgrind"), SimilarityProblem(9, 40, 78, 30, UNRULY)
-small = {"sparse": {"threads": 128, "shared_kb": 16}, "walk": {"block": 16, "shared_rows": 64}}
+small = {"dense": {"adding": "differences"}, "sparse": {"threads": 128, "shared_kb": 16}, "walk": {"block": 16, "shared_rows": 64}}
 for kind in SIMILARITY.variants:
     plan = SIMILARITY.plan(device, problem, {"variant": kind.name, **small.get(kind.name, {})})
     SIMILARITY.rig(open_device(device), problem).verify(plan)

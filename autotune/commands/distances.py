@@ -1,12 +1,14 @@
 """`autotune distances`."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.progress import Progress
 
+from autotune.backends.discovery import select
 from autotune.commands import options as o
 from autotune.commands import output
 from autotune.errors import InputError
@@ -33,7 +35,9 @@ def distances(
     inputs = [table, against, on_tree.tree, on_tree.ids, on_tree.copy_numbers]
     if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
         raise InputError(f"{path} is one of the inputs; write to another file")
-    job = Job.of(Setting.of(**o.given(on_tree)), table, against, device, tuned_folder(tuned))
+    with ThreadPoolExecutor(1) as background:  # a driver takes as long to start as the files do to read
+        opening = background.submit(select, device)
+        job = Job.of(Setting.of(**o.given(on_tree)), table, against, opening.result, tuned_folder(tuned))
     columns, console = job.columns or job.rows, output.console(stderr=True)
     with (
         matrix_writer(path, job.rows, columns, square=against is None) as write,

@@ -26,6 +26,7 @@ for command in (devices.devices, *_TUNING, *_OTHERS):
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # ends as Ctrl-C does, with status 130
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.showwarning = lambda message, *_: output.note(f"autotune: {message}")
     try:
         app(prog_name="autotune")

@@ -1,1 +1,1 @@
-"""What users type and save: sizes and shape lists."""
+"""Users' text and files: sizes, shape lists, trees, abundance tables and distance matrices."""

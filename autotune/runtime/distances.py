@@ -1,7 +1,7 @@
 """`autotune.distances`, its result, and the loaded similarity kernel."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,9 +60,10 @@ class Job(NamedTuple):
     stripes: Iterable[np.ndarray]
 
     @classmethod
-    def of(cls, setting: Setting, table: Any, against: Any, device: DeviceLike, root: Path) -> "Job":
+    def of(cls, setting: Setting, table: Any, against: Any, device: Callable[[], Device], root: Path) -> "Job":
+        """The device is asked for only once the tables are read."""
         collection, (rows, *others) = setting.collect(table, *[against] * (against is not None))
-        home, problem = select(device), collection.problem()
+        home, problem = device(), collection.problem()
         choice = dispatch.choose(
             SIMILARITY, home, problem, root, collection.sizes(*[problem.samples] * 3, symmetric=True)
         )
@@ -106,7 +107,7 @@ def distances(
     A table is a path or a pandas DataFrame. The tree is a path or a scikit-bio tree; an order file needs its `ids`.
     """
     setting = Setting.of(tree, ids, copy_numbers, normalize, long_branches)
-    return Job.of(setting, table, against, device, tuned_folder(tuned)).in_memory()
+    return Job.of(setting, table, against, lambda: select(device), tuned_folder(tuned)).in_memory()
 
 
 class SimilarityKernel(Kernel):
@@ -134,7 +135,7 @@ class SimilarityKernel(Kernel):
 
     def __call__(self, table: Any, against: Any = None) -> Distances:
         family, device, _ = self._subject
-        job = Job.of(self._setting, table, against, device, self._root)
+        job = Job.of(self._setting, table, against, lambda: device, self._root)
         super().__init__(family, device, job.problem, job.choice, self._root)
         return job.in_memory()
 

@@ -16,7 +16,10 @@ class Dense(SimilarityVariant):
     thread_rows = Parameter("rows of a thread's part of the tile", (4, 8))
     thread_columns = Parameter("its columns", (4, 8))
     depth = Parameter("terms that shared memory holds at a time", (16, 8, 32, 64))
-    multiply = Parameter("add by multiplying with 1, in the pipe that the minima leave idle", (0, 1))
+    adding = Parameter(
+        "minima plainly; or times 1, in the pipe that they leave idle; or by absolute differences",
+        ("plain", "multiply", "differences"),
+    )
     words = Parameter("words of the masks that become a list of terms at a time", (64, 32, 128))
     band = Parameter("rows of tiles that neighbouring blocks share", (16, 1, 4, 64), rebuilds=False)
 
@@ -45,9 +48,9 @@ class Dense(SimilarityVariant):
         yield "whole warps", self.threads >= self.device.lanes
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        nvidia = int(self.device.capability >= 70)
+        adding = "differences" if self.device.capability >= 70 else "plain"
         shapes: list[dict[str, Value]] = [{}, {"thread_rows": 8}, {"tile": 64, "thread_rows": 8}, {"tile": 64}]
-        return [shape | {"multiply": nvidia} for shape in shapes]
+        return [shape | {"adding": adding} for shape in shapes]
 
     def traits(self) -> Sequence[Number]:
         return [self.threads, self.shared_bytes]
@@ -55,7 +58,12 @@ class Dense(SimilarityVariant):
     def estimate(self) -> Number:
         """The terms that two tiles share grow about as the cube root of their samples."""
         shared = minimum(self.problem.terms, self.problem.filled * self.tile**0.36)
-        slots = where(self.multiply > 0, 2.1, 2.6) + 0.5 / self.thread_rows + 0.5 / self.thread_columns + 14 / self.tile
+        slots = (
+            where(self.adding == "plain", 2.6, 2.1)
+            + 0.5 / self.thread_rows
+            + 0.5 / self.thread_columns
+            + 14 / self.tile
+        )
         return self.seconds(shared * slots / self.device.fma_per_clock, self.tile**2, 2)
 
     def plan(self) -> Plan:

@@ -20,7 +20,7 @@ from autotune.kernels.expr import round_up
 from autotune.kernels.similarity.branches import Branches
 from autotune.kernels.similarity.problem import WORD
 
-_RANGE = 10**9  # half of what a signed sum can hold
+_RANGE = 10**9  # under half of what a signed sum can hold
 _MOST_ERROR = 1e-5  # from rounding
 _MOST_ANCESTORS = 2**24  # summed over the leaves
 _SURVEYED = 256  # samples
