@@ -12,7 +12,7 @@ from gemm_suite import run
 
 GPU, CPU = f"--points {2**25}", f"--device cpu --points {2**22}"
 AWKWARD = "97,127,1009,4093,10007,65537,44100,48000,100000,1000000"
-WITHIN_48_KB = "64,256,1024,4096,97,1009"
+WITHIN_48_KB = "64,256,1024,4096,97,1009"  # which other sets tune for CUDA
 
 
 class Set(NamedTuple):
@@ -32,7 +32,7 @@ SETS = {
             f"{GPU} --dtype complex128 --size 1024,1009": 10,
         }
     ),
-    "opencl": Set({f"--device opencl:gpu {GPU} --size {WITHIN_48_KB}": 30, f"{GPU} --size {WITHIN_48_KB}": 0}),
+    "opencl": Set({f"--device opencl:gpu {GPU} --size {WITHIN_48_KB}": 30}),
     "untuned": Set(
         {f"{GPU} --size 12,100,243,360,509,1000,2018,3125,6561,7919,30000,250007,3000000,640x480,96x96x96": 0}
     ),

@@ -184,7 +184,8 @@ from test_similarity import *
 from autotune.backends.discovery import select
 from autotune.kernels.similarity.problem import UNRULY
 device, problem = select("oclgrind"), SimilarityProblem(9, 40, 78, 30, UNRULY)
-small = {"dense": {"adding": "differences"}, "sparse": {"threads": 128, "shared_kb": 16}, "walk": {"block": 16, "shared_rows": 64}}
+small = {"dense": {"adding": "differences"}}
+small |= {"sparse": {"threads": 128, "shared_kb": 16}, "walk": {"block": 16, "shared_rows": 64}}
 for kind in SIMILARITY.variants:
     plan = SIMILARITY.plan(device, problem, {"variant": kind.name, **small.get(kind.name, {})})
     SIMILARITY.rig(open_device(device), problem).verify(plan)

@@ -14,6 +14,7 @@ from support import ROOT, SMALL_TILES, cli, cli_json, edit, integers, store
 
 import autotune
 from autotune.backends.targets import target
+from autotune.kernels.families import FAMILIES
 from autotune.kernels.gemm.family import GEMM
 from autotune.search.verify import verify
 from autotune.store.dispatch import choose
@@ -176,23 +177,25 @@ def test_a_devices_name_stays_text(cpu, tuned):
     assert not {"#error", "*/", "\\"} & set(table.path.with_name(entry.source.name).read_text().split())
 
 
-def test_format_1_opens_whole(tuned):
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_format_1_opens_whole(tuned, family):
     """The fixture is as a release wrote it. It is never edited."""
     shutil.copytree(ROOT / "tests" / "formats" / "1", tuned)
-    (table,) = tables_in(tuned, GEMM)
+    (table,) = tables_in(tuned, family)
     entries, before = table.read(), table.path.read_bytes()
-    assert {entry.config["variant"] for entry in entries} >= {"tiled", "mma", "wgmma"}
-    assert all(state_of(GEMM, target("h100"), entry) != "retired" for entry in entries)
+    assert len(entries) >= 3
+    assert all(state_of(family, target("h100"), entry) != "retired" for entry in entries)
     table.change([], {})
     assert table.path.read_bytes() == before
 
 
-def test_shipped_tables_match_the_templates():
-    table = Table(ROOT / "tuned", target("h100").key, GEMM)
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_shipped_tables_match_the_templates(family):
+    table = Table(ROOT / "tuned", target("h100").key, family)
     assert table.read()
     for entry in table.read():
         device = dataclasses.replace(target("h100"), driver=entry.driver, compiler=entry.compiler)
-        assert state_of(GEMM, device, entry) == "current"
+        assert state_of(family, device, entry) == "current"
         assert hashlib.sha256(table.path.with_name(entry.source.name).read_bytes()).hexdigest() == entry.source.sha256
 
 
@@ -200,6 +203,7 @@ def test_calling_imports_no_tuner(cpu):
     script = f"""
 import sys, numpy, autotune
 autotune.gemm(numpy.ones((2, 2), "f"), numpy.ones((2, 2), "f"), device={cpu.id!r})
+autotune.fft.fft(numpy.ones(2, "f"), device={cpu.id!r})
 print(sorted({{"optuna", "scipy", "matplotlib", "typer", "rich", "autotune.search"}} & sys.modules.keys()))
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout == "[]\n"

@@ -1,0 +1,344 @@
+// fft 100000 complex64 batch 335
+// variant=stockham schedule=25x20+10x20 columns=16 rows=1 points=24 lag=12 twiddles=computed spare=32 padding=8
+// staged=0
+// for NVIDIA H100 80GB HBM3
+//
+// clear: 1 blocks of 256 threads
+//   counts=670
+// passes: 10179 blocks of 320 threads, 64128 bytes of shared memory
+//   items=335
+// workspace work: 25600000 bytes
+// workspace done: 2680 bytes
+
+#define GLOBAL
+#define SHARED
+#define INLINE __device__ __forceinline__
+#define THREAD ((int)threadIdx.x)
+#define BLOCK ((int)blockIdx.x)
+#define BLOCKS ((int)gridDim.x)
+#define BARRIER() __syncthreads()
+#define atomic_add atomicAdd
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long int64;
+#define UNROLL _Pragma("unroll")
+
+// Arrays hold `element`s (float32); arithmetic is done in `real`.
+typedef float element, element1;
+typedef float2 element2;
+typedef float4 element4;
+typedef float real, real1;
+typedef float2 real2;
+typedef float4 real4;
+#define widen(x) (x)
+#define narrow(x) (x)
+
+typedef int offset_t;
+typedef uint line_t;
+#define TABLE(table, index) __ldg((table) + (index))
+#define WRITE(address, value) __stwb(address, value)
+#define ROLLED _Pragma("unroll 1")
+INLINE real2 pair(real x, real y) { real2 z; z.x = x; z.y = y; return z; }
+INLINE real2 product(real2 a, real2 b) { return pair(fma(a.x, b.x, -a.y * b.y), fma(a.x, b.y, a.y * b.x)); }
+typedef real2 point;
+#define make pair
+#define times product
+#define uniform(z) (z)
+#define BY_COLUMN(table, row) TABLE(table + column, (offset_t)(row) * COLUMNS)
+#define BY_SIBLING(table, index) TABLE(table + (offset_t)sibling * LENGTH, index)
+INLINE point plus(point a, point b) { return make(a.x + b.x, a.y + b.y); }
+INLINE point minus(point a, point b) { return make(a.x - b.x, a.y - b.y); }
+INLINE point conjugate(point a) { return make(a.x, -a.y); }
+INLINE point turned(point a) { return make(a.y, -a.x); }  // times -i
+INLINE point scaled(point a, real c) { return make(a.x * c, a.y * c); }
+INLINE point plus_scaled(point sum, point a, real c) { return make(fma(a.x, (real)c, sum.x), fma(a.y, (real)c, sum.y)); }
+
+// exp(-2 pi i exponent / order)
+INLINE real2 unit_root(offset_t exponent, offset_t order) {
+  const real half_turns = (real)(2 * exponent > order ? order - exponent : -exponent) * ((real)2 / order);
+  real2 z;
+  sincospif(half_turns, &z.y, &z.x);
+  return z;
+}
+
+INLINE void dft2(point* v) {
+  const point sum = plus(v[0], v[1]);
+  v[1] = minus(v[0], v[1]);
+  v[0] = sum;
+}
+
+INLINE void dft4(point* v) {
+  point a[2][2], b[2];
+  UNROLL for (int j = 0; j < 2; j++) {
+    UNROLL for (int i = 0; i < 2; i++) a[j][i] = v[(2 * i + 1 * j) % 4];
+    dft2(a[j]);
+  }
+  a[1][1] = turned(a[1][1]);
+  UNROLL for (int i = 0; i < 2; i++) {
+    UNROLL for (int j = 0; j < 2; j++) b[j] = a[j][i];
+    dft2(b);
+    UNROLL for (int j = 0; j < 2; j++) v[(1 * i + 2 * j) % 4] = b[j];
+  }
+}
+
+INLINE void dft5(point* v) {
+  const real cosines[5] = { 1.0f, 0.309017f, -0.809017f, -0.809017f, 0.309017f };
+  const real sines[5] = { 0.0f, -0.95105654f, -0.58778524f, 0.58778524f, 0.95105654f };
+  const point zero = v[0];
+  point sums[3], differences[3];
+  UNROLL for (int j = 1; j <= 2; j++) {
+    sums[j] = plus(v[j], v[5 - j]);
+    differences[j] = minus(v[j], v[5 - j]);
+    v[0] = plus(v[0], sums[j]);
+  }
+  UNROLL for (int k = 1; k <= 2; k++) {
+    point even = plus_scaled(zero, sums[1], cosines[k]), odd = scaled(differences[1], sines[k]);
+    UNROLL for (int j = 2; j <= 2; j++) {
+      even = plus_scaled(even, sums[j], cosines[j * k % 5]);
+      odd = plus_scaled(odd, differences[j], sines[j * k % 5]);
+    }
+    v[k] = minus(even, turned(odd));
+    v[5 - k] = plus(even, turned(odd));
+  }
+}
+
+INLINE void dft10(point* v) {
+  point a[5][2], b[5];
+  UNROLL for (int j = 0; j < 5; j++) {
+    UNROLL for (int i = 0; i < 2; i++) a[j][i] = v[(5 * i + 2 * j) % 10];
+    dft2(a[j]);
+  }
+  UNROLL for (int i = 0; i < 2; i++) {
+    UNROLL for (int j = 0; j < 5; j++) b[j] = a[j][i];
+    dft5(b);
+    UNROLL for (int j = 0; j < 5; j++) v[(5 * i + 6 * j) % 10] = b[j];
+  }
+}
+
+INLINE void dft20(point* v) {
+  point a[5][4], b[5];
+  UNROLL for (int j = 0; j < 5; j++) {
+    UNROLL for (int i = 0; i < 4; i++) a[j][i] = v[(5 * i + 4 * j) % 20];
+    dft4(a[j]);
+  }
+  UNROLL for (int i = 0; i < 4; i++) {
+    UNROLL for (int j = 0; j < 5; j++) b[j] = a[j][i];
+    dft5(b);
+    UNROLL for (int j = 0; j < 5; j++) v[(5 * i + 16 * j) % 20] = b[j];
+  }
+}
+
+INLINE void dft25(point* v) {
+  point a[5][5], b[5];
+  UNROLL for (int j = 0; j < 5; j++) {
+    UNROLL for (int i = 0; i < 5; i++) a[j][i] = v[(5 * i + 1 * j) % 25];
+    dft5(a[j]);
+  }
+  a[1][1] = times(a[1][1], uniform(pair(0.96858317f, -0.24868989f)));
+  a[1][2] = times(a[1][2], uniform(pair(0.87630665f, -0.48175368f)));
+  a[1][3] = times(a[1][3], uniform(pair(0.7289686f, -0.6845471f)));
+  a[1][4] = times(a[1][4], uniform(pair(0.5358268f, -0.8443279f)));
+  a[2][1] = times(a[2][1], uniform(pair(0.87630665f, -0.48175368f)));
+  a[2][2] = times(a[2][2], uniform(pair(0.5358268f, -0.8443279f)));
+  a[2][3] = times(a[2][3], uniform(pair(0.06279052f, -0.9980267f)));
+  a[2][4] = times(a[2][4], uniform(pair(-0.42577928f, -0.90482706f)));
+  a[3][1] = times(a[3][1], uniform(pair(0.7289686f, -0.6845471f)));
+  a[3][2] = times(a[3][2], uniform(pair(0.06279052f, -0.9980267f)));
+  a[3][3] = times(a[3][3], uniform(pair(-0.637424f, -0.77051324f)));
+  a[3][4] = times(a[3][4], uniform(pair(-0.9921147f, -0.12533323f)));
+  a[4][1] = times(a[4][1], uniform(pair(0.5358268f, -0.8443279f)));
+  a[4][2] = times(a[4][2], uniform(pair(-0.42577928f, -0.90482706f)));
+  a[4][3] = times(a[4][3], uniform(pair(-0.9921147f, -0.12533323f)));
+  a[4][4] = times(a[4][4], uniform(pair(-0.637424f, 0.77051324f)));
+  UNROLL for (int i = 0; i < 5; i++) {
+    UNROLL for (int j = 0; j < 5; j++) b[j] = a[j][i];
+    dft5(b);
+    UNROLL for (int j = 0; j < 5; j++) v[(1 * i + 5 * j) % 25] = b[j];
+  }
+}
+
+// Zeroes the counts of finished tiles.
+extern "C" __global__ void __launch_bounds__(256)
+clear(
+    uint* done, const int counts) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+  for (int i = THREAD; i < counts; i += 256) done[i] = 0;
+}
+
+// Columns of 500 points as 25x20, from x to work.
+INLINE void pass0(
+    const line_t tile, const line_t lines, GLOBAL const real2* source, GLOBAL real2* target,
+    SHARED point* held, const real sign, const real scale) {
+  enum { LENGTH = 500, LINES = 16, PITCH = 501, THREADS = 320 };
+  const offset_t INNER = 1, SIBLINGS = 200, AXIS = 100000;
+  const offset_t COLUMNS = 200;
+
+  // Radix 25.
+  UNROLL for (uint round = 0; round < 1; round++) {
+    enum { RADIX = 25, COUNT = 20, STRIDE = 20 };
+    const uint item = round * THREADS + (uint)THREAD;
+    const uint line = item % LINES, j = item / LINES;
+    const line_t id = min(tile * LINES + line, lines - 1), sibling = (id / INNER % SIBLINGS);
+    const offset_t column = sibling % COLUMNS;
+    SHARED point* const at = held + line * PITCH + j;
+    point v[RADIX];
+    {
+      GLOBAL const real2* const from = source + (offset_t)(id / (INNER * SIBLINGS) * (100000 * INNER) + id % INNER);
+      const offset_t start = sibling + (offset_t)j * 200;
+      UNROLL for (int t = 0; t < RADIX; t++) {
+        const offset_t on = (offset_t)t * COUNT * 200, n = start + on;
+        real2 z = __ldcs(from + start * INNER + on * INNER);
+        z.y *= sign;
+        v[t] = z;
+      }
+    }
+    dft25(v);
+    {
+      point w[RADIX], seeds[RADIX];
+      UNROLL for (int bit = 0; 1 << bit < RADIX; bit++) seeds[1 << bit] = unit_root(j % 20 << bit, RADIX * 20);
+      UNROLL for (int t = 1; t < RADIX; t++) w[t] = t == (t & -t) ? seeds[t] : times(w[t & (t - 1)], seeds[t & -t]);
+      UNROLL for (int t = 1; t < RADIX; t++) v[t] = times(v[t], w[t]);
+    }
+    UNROLL for (int t = 0; t < RADIX; t++) at[t * STRIDE] = v[t];
+  }
+  BARRIER();
+
+  // Radix 20.
+  ROLLED for (uint round = 0; round < 2; round++) {
+    enum { RADIX = 20, COUNT = 25, STRIDE = 1 };
+    const uint item = round * THREADS + (uint)THREAD;
+    if (round == 1 && item >= LINES * COUNT) break;
+    const uint line = item % LINES, j = item / LINES;
+    if (tile * LINES + line >= lines) continue;
+    const line_t id = tile * LINES + line, sibling = (id / INNER % SIBLINGS);
+    const offset_t column = sibling % COLUMNS;
+    SHARED point* const at = held + line * PITCH + j * 20;
+    point v[RADIX];
+    UNROLL for (int t = 0; t < RADIX; t++) v[t] = at[t * STRIDE];
+    dft20(v);
+    {
+      point w[RADIX], seeds[RADIX];
+      w[0] = unit_root(column * j, LENGTH * COLUMNS);
+      UNROLL for (int bit = 0; 1 << bit < RADIX; bit++) seeds[1 << bit] = unit_root(column * (COUNT << bit), LENGTH * COLUMNS);
+      UNROLL for (int t = 1; t < RADIX; t++) w[t] = times(w[t & (t - 1)], seeds[t & -t]);
+      UNROLL for (int t = 0; t < RADIX; t++) v[t] = times(v[t], w[t]);
+    }
+    GLOBAL real2* const to = target + (offset_t)(id / (INNER * SIBLINGS) * (100000 * INNER) + id % INNER);
+    const offset_t start = sibling + (offset_t)j * 200;
+    UNROLL for (int t = 0; t < RADIX; t++) {
+      const offset_t on = (offset_t)t * COUNT * 200, n = start + on;
+      real2 z = v[t];
+      __stcg(to + start * INNER + on * INNER, z);
+    }
+  }
+}
+
+// Rows of 200 points as 10x20, from work to out.
+INLINE void pass1(
+    const line_t tile, const line_t lines, GLOBAL const real2* source, GLOBAL real2* target,
+    SHARED point* held, const real sign, const real scale) {
+  enum { LENGTH = 200, LINES = 32, PITCH = 201, THREADS = 320 };
+  const offset_t INNER = 1, SIBLINGS = 500, AXIS = 100000;
+
+  // Radix 10.
+  UNROLL for (uint round = 0; round < 2; round++) {
+    enum { RADIX = 10, COUNT = 20, STRIDE = 20 };
+    const uint item = round * THREADS + (uint)THREAD;
+    const uint line = item / COUNT, j = item % COUNT;
+    const line_t id = min(tile * LINES + line, lines - 1), sibling = (id / INNER % SIBLINGS);
+    SHARED point* const at = held + line * PITCH + j;
+    point v[RADIX];
+    {
+      GLOBAL const real2* const from = source + (offset_t)(id / (INNER * SIBLINGS) * (100000 * INNER) + id % INNER);
+      const offset_t start = sibling * 200 + (offset_t)j * 1;
+      UNROLL for (int t = 0; t < RADIX; t++) {
+        const offset_t on = (offset_t)t * COUNT * 1, n = start + on;
+        real2 z = __ldcg(from + start * INNER + on * INNER);
+        v[t] = z;
+      }
+    }
+    dft10(v);
+    {
+      point w[RADIX], seeds[RADIX];
+      UNROLL for (int bit = 0; 1 << bit < RADIX; bit++) seeds[1 << bit] = unit_root(j % 20 << bit, RADIX * 20);
+      UNROLL for (int t = 1; t < RADIX; t++) w[t] = t == (t & -t) ? seeds[t] : times(w[t & (t - 1)], seeds[t & -t]);
+      UNROLL for (int t = 1; t < RADIX; t++) v[t] = times(v[t], w[t]);
+    }
+    UNROLL for (int t = 0; t < RADIX; t++) at[t * STRIDE] = v[t];
+  }
+  BARRIER();
+
+  // Radix 20.
+  UNROLL for (uint round = 0; round < 1; round++) {
+    enum { RADIX = 20, COUNT = 10, STRIDE = 1 };
+    const uint item = round * THREADS + (uint)THREAD;
+    const uint line = item % LINES, j = item / LINES;
+    if (tile * LINES + line >= lines) continue;
+    const line_t id = tile * LINES + line, sibling = (id / INNER % SIBLINGS);
+    SHARED point* const at = held + line * PITCH + j * 20;
+    point v[RADIX];
+    UNROLL for (int t = 0; t < RADIX; t++) v[t] = at[t * STRIDE];
+    dft20(v);
+    GLOBAL real2* const to = target + (offset_t)(id / (INNER * SIBLINGS) * (100000 * INNER) + id % INNER);
+    const offset_t start = sibling + (offset_t)j * 500;
+    UNROLL for (int t = 0; t < RADIX; t++) {
+      const offset_t on = (offset_t)t * COUNT * 500, n = start + on;
+      real2 z = v[t];
+      __stcs(to + start * INNER + on * INNER, pair(z.x * scale, z.y * (scale * sign)));
+    }
+  }
+}
+
+INLINE void await_tiles(const uint* done, uint wanted) {
+  for (uint seen = 0; THREAD == 0 && seen < wanted;) {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(done) : "memory");
+  }
+  BARRIER();
+}
+
+INLINE void count_tile(uint* done) {
+  BARRIER();
+  if (THREAD == 0) asm volatile("red.release.gpu.global.add.u32 [%0], 1;" :: "l"(done) : "memory");
+}
+
+extern "C" __global__ void __launch_bounds__(320, 2)
+passes(
+    real2* x, real2* out, real2* work, uint* done,
+    const int64 items, const real sign, const real scale) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+  enum { PASSES = 2, GROUP = 1, LAG = 16, SLOTS = 32, STEP = 29 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  point* const held = (point*)shared_memory;
+  const int step = (uint)BLOCK / STEP, ticket = (uint)BLOCK % STEP;
+  if (ticket < 13) {
+    const int group = step - 0 * LAG, tile = ticket - 0;
+    const int64 first = (int64)group * GROUP;
+    if (group < 0 || first >= items) return;
+    const uint lines = min(items - first, (int64)GROUP) * 200;
+    if (group >= SLOTS) await_tiles(done + (group - SLOTS + 1) * PASSES - 1, 16);
+    if (tile * 16 < lines) {
+      pass0(
+          tile, lines,
+          (real2*)x + first * 100000,
+          (real2*)work + group % SLOTS * 100000ll,
+          held, sign, scale);
+    }
+    count_tile(done + group * PASSES + 0);
+  } else {
+    const int group = step - 1 * LAG, tile = ticket - 13;
+    const int64 first = (int64)group * GROUP;
+    if (group < 0 || first >= items) return;
+    const uint lines = min(items - first, (int64)GROUP) * 500;
+    await_tiles(done + group * PASSES + 0, 13);
+    if (tile * 32 < lines) {
+      pass1(
+          tile, lines,
+          (real2*)work + group % SLOTS * 100000ll,
+          (real2*)out + first * 100000,
+          held, sign, scale);
+    }
+    count_tile(done + group * PASSES + 1);
+  }
+}

@@ -1,0 +1,261 @@
+// fft 97 complex64 batch 345921
+// variant=stockham schedule=rader97:16x6 columns=16 rows=16 points=12 lag=0 twiddles=products spare=16 padding=8
+// staged=0
+// for NVIDIA H100 80GB HBM3
+//
+// pass0: 21621 blocks of 128 threads, 15104 bytes of shared memory
+//   first=0 items=345921
+
+#define GLOBAL
+#define SHARED
+#define INLINE __device__ __forceinline__
+#define THREAD ((int)threadIdx.x)
+#define BLOCK ((int)blockIdx.x)
+#define BLOCKS ((int)gridDim.x)
+#define BARRIER() __syncthreads()
+#define atomic_add atomicAdd
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long int64;
+#define UNROLL _Pragma("unroll")
+
+// Arrays hold `element`s (float32); arithmetic is done in `real`.
+typedef float element, element1;
+typedef float2 element2;
+typedef float4 element4;
+typedef float real, real1;
+typedef float2 real2;
+typedef float4 real4;
+#define widen(x) (x)
+#define narrow(x) (x)
+
+typedef int offset_t;
+typedef uint line_t;
+#define TABLE(table, index) __ldg((table) + (index))
+#define WRITE(address, value) __stwb(address, value)
+#define ROLLED _Pragma("unroll 1")
+INLINE real2 pair(real x, real y) { real2 z; z.x = x; z.y = y; return z; }
+INLINE real2 product(real2 a, real2 b) { return pair(fma(a.x, b.x, -a.y * b.y), fma(a.x, b.y, a.y * b.x)); }
+typedef real2 point;
+#define make pair
+#define times product
+#define uniform(z) (z)
+#define BY_COLUMN(table, row) TABLE(table + column, (offset_t)(row) * COLUMNS)
+#define BY_SIBLING(table, index) TABLE(table + (offset_t)sibling * LENGTH, index)
+INLINE point plus(point a, point b) { return make(a.x + b.x, a.y + b.y); }
+INLINE point minus(point a, point b) { return make(a.x - b.x, a.y - b.y); }
+INLINE point conjugate(point a) { return make(a.x, -a.y); }
+INLINE point turned(point a) { return make(a.y, -a.x); }  // times -i
+INLINE point scaled(point a, real c) { return make(a.x * c, a.y * c); }
+INLINE point plus_scaled(point sum, point a, real c) { return make(fma(a.x, (real)c, sum.x), fma(a.y, (real)c, sum.y)); }
+
+// exp(-2 pi i exponent / order)
+INLINE real2 unit_root(offset_t exponent, offset_t order) {
+  const real half_turns = (real)(2 * exponent > order ? order - exponent : -exponent) * ((real)2 / order);
+  real2 z;
+  sincospif(half_turns, &z.y, &z.x);
+  return z;
+}
+
+INLINE void dft2(point* v) {
+  const point sum = plus(v[0], v[1]);
+  v[1] = minus(v[0], v[1]);
+  v[0] = sum;
+}
+
+INLINE void dft3(point* v) {
+  const real cosines[3] = { 1.0f, -0.5f, -0.5f };
+  const real sines[3] = { 0.0f, -0.8660254f, 0.8660254f };
+  const point zero = v[0];
+  point sums[2], differences[2];
+  UNROLL for (int j = 1; j <= 1; j++) {
+    sums[j] = plus(v[j], v[3 - j]);
+    differences[j] = minus(v[j], v[3 - j]);
+    v[0] = plus(v[0], sums[j]);
+  }
+  UNROLL for (int k = 1; k <= 1; k++) {
+    point even = plus_scaled(zero, sums[1], cosines[k]), odd = scaled(differences[1], sines[k]);
+    UNROLL for (int j = 2; j <= 1; j++) {
+      even = plus_scaled(even, sums[j], cosines[j * k % 3]);
+      odd = plus_scaled(odd, differences[j], sines[j * k % 3]);
+    }
+    v[k] = minus(even, turned(odd));
+    v[3 - k] = plus(even, turned(odd));
+  }
+}
+
+INLINE void dft4(point* v) {
+  point a[2][2], b[2];
+  UNROLL for (int j = 0; j < 2; j++) {
+    UNROLL for (int i = 0; i < 2; i++) a[j][i] = v[(2 * i + 1 * j) % 4];
+    dft2(a[j]);
+  }
+  a[1][1] = turned(a[1][1]);
+  UNROLL for (int i = 0; i < 2; i++) {
+    UNROLL for (int j = 0; j < 2; j++) b[j] = a[j][i];
+    dft2(b);
+    UNROLL for (int j = 0; j < 2; j++) v[(1 * i + 2 * j) % 4] = b[j];
+  }
+}
+
+INLINE void dft6(point* v) {
+  point a[3][2], b[3];
+  UNROLL for (int j = 0; j < 3; j++) {
+    UNROLL for (int i = 0; i < 2; i++) a[j][i] = v[(3 * i + 2 * j) % 6];
+    dft2(a[j]);
+  }
+  UNROLL for (int i = 0; i < 2; i++) {
+    UNROLL for (int j = 0; j < 3; j++) b[j] = a[j][i];
+    dft3(b);
+    UNROLL for (int j = 0; j < 3; j++) v[(3 * i + 4 * j) % 6] = b[j];
+  }
+}
+
+INLINE void dft16(point* v) {
+  point a[4][4], b[4];
+  UNROLL for (int j = 0; j < 4; j++) {
+    UNROLL for (int i = 0; i < 4; i++) a[j][i] = v[(4 * i + 1 * j) % 16];
+    dft4(a[j]);
+  }
+  a[1][1] = times(a[1][1], uniform(pair(0.9238795f, -0.38268343f)));
+  a[1][2] = scaled(plus(a[1][2], turned(a[1][2])), 0.70710677f);
+  a[1][3] = times(a[1][3], uniform(pair(0.38268343f, -0.9238795f)));
+  a[2][1] = scaled(plus(a[2][1], turned(a[2][1])), 0.70710677f);
+  a[2][2] = turned(a[2][2]);
+  a[2][3] = scaled(minus(a[2][3], turned(a[2][3])), -0.70710677f);
+  a[3][1] = times(a[3][1], uniform(pair(0.38268343f, -0.9238795f)));
+  a[3][2] = scaled(minus(a[3][2], turned(a[3][2])), -0.70710677f);
+  a[3][3] = times(a[3][3], uniform(pair(-0.9238795f, 0.38268343f)));
+  UNROLL for (int i = 0; i < 4; i++) {
+    UNROLL for (int j = 0; j < 4; j++) b[j] = a[j][i];
+    dft4(b);
+    UNROLL for (int j = 0; j < 4; j++) v[(1 * i + 4 * j) % 16] = b[j];
+  }
+}
+
+// Rows of 97 points as rader97:16x6, from x to out.
+INLINE void pass0_tile(
+    const line_t tile, const line_t lines, GLOBAL const real2* source, GLOBAL real2* target,
+    GLOBAL const real2* roots16x6, GLOBAL const ushort* inputs, GLOBAL const ushort* results,
+    GLOBAL const real2* filter,
+    SHARED point* held, const real sign, const real scale) {
+  enum { LENGTH = 97, LINES = 16, PITCH = 118, THREADS = 128 };
+  const offset_t INNER = 1, SIBLINGS = 1, AXIS = 97;
+
+  // A copy.
+  {
+    enum { ROUNDS = 13, AT_ONCE = 13 };
+    const offset_t start = tile * LINES * LENGTH + THREAD;
+    const int left = min(lines - tile * LINES, (line_t)LINES) * LENGTH - THREAD;
+    ROLLED for (int first = 0; first < ROUNDS; first += AT_ONCE) {
+      point v[AT_ONCE];
+      uint at[AT_ONCE];
+      UNROLL for (int i = 0; i < AT_ONCE; i++) {
+        const uint on = (first + i) * THREADS;
+        at[i] = (int)on < left ? TABLE(inputs + THREAD, on) : 0;
+        v[i] = (int)on < left ? *(source + start + first * THREADS + i * THREADS) : pair(0, 0);
+      }
+      UNROLL for (int i = 0; i < AT_ONCE; i++) {
+        if ((first + i) * THREADS < left) held[at[i]] = pair(v[i].x, v[i].y * sign);
+      }
+    }
+  }
+  BARRIER();
+
+  // Radix 16.
+  UNROLL for (uint round = 0; round < 1; round++) {
+    enum { RADIX = 16, COUNT = 6, STRIDE = 7 };
+    const uint item = round * THREADS + (uint)THREAD % THREADS;
+    if (round == 0 && item >= LINES * COUNT) break;
+    const uint line = item / COUNT, j = item % COUNT;
+    SHARED point* const at = held + line * PITCH + j;
+    point v[RADIX];
+    UNROLL for (int t = 0; t < RADIX; t++) v[t] = at[t * STRIDE];
+    dft16(v);
+    {
+      point w[RADIX], seeds[RADIX];
+      UNROLL for (int bit = 0; 1 << bit < RADIX; bit++) seeds[1 << bit] = uniform(TABLE(roots16x6 + j % 6, bit * 6));
+      UNROLL for (int t = 1; t < RADIX; t++) w[t] = t == (t & -t) ? seeds[t] : times(w[t & (t - 1)], seeds[t & -t]);
+      UNROLL for (int t = 1; t < RADIX; t++) v[t] = times(v[t], w[t]);
+    }
+    UNROLL for (int t = 0; t < RADIX; t++) at[t * STRIDE] = v[t];
+  }
+  BARRIER();
+
+  // Radix 6, the filter, and back.
+  UNROLL for (uint round = 0; round < 2; round++) {
+    enum { RADIX = 6, COUNT = 16, STRIDE = 1 };
+    const uint item = round * THREADS + (uint)THREAD % THREADS;
+    const uint line = item / COUNT, j = item % COUNT;
+    SHARED point* const at = held + line * PITCH + j * 7;
+    point v[RADIX];
+    UNROLL for (int t = 0; t < RADIX; t++) v[t] = at[t * STRIDE];
+    dft6(v);
+    // Point zero is added to every bin, and bin zero is the sum of all the points.
+    point zero = uniform(pair(0, 0));
+    if (j % 16 == 0) zero = at[112], at[112] = plus(zero, v[0]);
+    UNROLL for (int t = 0; t < RADIX; t++) v[t] = times(v[t], uniform(TABLE(filter + j % 16, t * 16)));
+    v[0] = plus(v[0], zero);
+    dft6(v);
+    UNROLL for (int t = 1; 2 * t < RADIX; t++) { const point z = v[t]; v[t] = v[RADIX - t]; v[RADIX - t] = z; }
+    UNROLL for (int t = 0; t < RADIX; t++) at[t * STRIDE] = v[t];
+  }
+  BARRIER();
+
+  // Radix 16, backward.
+  UNROLL for (uint round = 0; round < 1; round++) {
+    enum { RADIX = 16, COUNT = 6, STRIDE = 7 };
+    const uint item = round * THREADS + (uint)THREAD % THREADS;
+    if (round == 0 && item >= LINES * COUNT) break;
+    const uint line = item / COUNT, j = item % COUNT;
+    SHARED point* const at = held + line * PITCH + j;
+    point v[RADIX];
+    UNROLL for (int t = 0; t < RADIX; t++) v[t] = at[t * STRIDE];
+    {
+      point w[RADIX], seeds[RADIX];
+      UNROLL for (int bit = 0; 1 << bit < RADIX; bit++) seeds[1 << bit] = uniform(TABLE(roots16x6 + j % 6, bit * 6));
+      UNROLL for (int t = 1; t < RADIX; t++) w[t] = t == (t & -t) ? seeds[t] : times(w[t & (t - 1)], seeds[t & -t]);
+      UNROLL for (int t = 1; t < RADIX; t++) v[t] = times(v[t], conjugate(w[t]));
+    }
+    dft16(v);
+    UNROLL for (int t = 1; 2 * t < RADIX; t++) { const point z = v[t]; v[t] = v[RADIX - t]; v[RADIX - t] = z; }
+    UNROLL for (int t = 0; t < RADIX; t++) at[t * STRIDE] = v[t];
+  }
+  BARRIER();
+
+  // A copy.
+  {
+    enum { ROUNDS = 13, AT_ONCE = 13 };
+    const offset_t start = tile * LINES * LENGTH + THREAD;
+    const int left = min(lines - tile * LINES, (line_t)LINES) * LENGTH - THREAD;
+    ROLLED for (int first = 0; first < ROUNDS; first += AT_ONCE) {
+      point v[AT_ONCE];
+      uint at[AT_ONCE];
+      UNROLL for (int i = 0; i < AT_ONCE; i++) {
+        const uint on = (first + i) * THREADS;
+        at[i] = (int)on < left ? TABLE(results + THREAD, on) : 0;
+        v[i] = held[at[i]];
+      }
+      UNROLL for (int i = 0; i < AT_ONCE; i++) {
+        if ((first + i) * THREADS < left) WRITE(target + start + first * THREADS + i * THREADS, pair(v[i].x * scale, v[i].y * (scale * sign)));
+      }
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(128, 8)
+pass0(
+    const real2* x, real2* out, const real2* roots16x6, const ushort* inputs,
+    const ushort* results, const real2* filter, const int64 first, const int items,
+    const real sign, const real scale) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+  extern __shared__ __align__(1024) char shared_memory[];
+  point* const held = (point*)shared_memory;
+  pass0_tile(
+      BLOCK, (line_t)items * 1,
+      x + first * 97,
+      out + first * 97,
+      roots16x6, inputs, results, filter, held, sign, scale);
+}
