@@ -4,10 +4,10 @@ import itertools
 import math
 import textwrap
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 from numpy.typing import NDArray
 
@@ -15,49 +15,46 @@ from autotune.study.findings import Mark
 
 Points = NDArray[np.float64]  # rows of x and y, in pixels
 
-_STEPS = np.array(
-    [
-        (reach * math.cos(angle), reach * math.sin(angle))
-        for reach, angle in itertools.product(range(22, 330, 18), np.linspace(0, 2 * math.pi, 16, endpoint=False))
-    ]
-)
-_ARROW = {"arrowstyle": "-|>", "color": "#444444", "linewidth": 0.8, "mutation_scale": 8, "shrinkA": 0, "shrinkB": 3}
-_PAPER = {"boxstyle": "round,pad=0.25", "facecolor": "white", "edgecolor": "#bbbbbb", "linewidth": 0.6}
+_PLACES = np.array(list(itertools.product(np.linspace(0, 1, 41), np.linspace(0, 1, 25))))  # as shares of the room
+_ARROW = {"arrowstyle": "-|>", "color": "#555555", "linewidth": 0.7, "mutation_scale": 8, "shrinkA": 0, "shrinkB": 3}
+_PAPER = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": "#bbbbbb", "linewidth": 0.6}
 
 
 def place_marks(axes: Axes, marks: Sequence[Mark]) -> None:
-    """Settles the figure's layout, so it comes last."""
+    """Marks with the same text share a label. This settles the figure's layout, so it comes last."""
     marks = [mark for mark in marks if math.isfinite(mark.x + mark.y)]
     figure = axes.get_figure(root=True)
     if not marks or not figure:
         return
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    targets = axes.transData.transform([mark[:2] for mark in marks])
-    curves = np.concatenate([targets, *(_trace(axes.transData.transform(line.get_xydata())) for line in axes.lines)])
-    arrows, taken = targets, list[Bbox]()
+    pixels = axes.transData.transform
+    arrows, taken = pixels([mark[:2] for mark in marks]), list[Bbox]()
+    curves = np.concatenate([arrows, *(_trace(pixels(line.get_xydata())) for line in axes.lines)])
 
-    def cost(box: Bbox, target: Points) -> float:
-        arrow = _arrow(box, target)
-        outside = not all(axes.bbox.contains(*corner) for corner in box.get_points())
-        crossings = _count(box, arrows) + sum(_count(other, arrow) for other in taken)
-        clashes = 10 * (outside + box.count_overlaps(taken)) + (crossings > 0)
-        return 1000 * clashes + 60 * math.log2(1 + _count(box, curves)) + math.dist(arrow[0], target)
+    def cost(box: Bbox, targets: Points) -> float:
+        own = _arrows(box, targets)
+        crossed = _count(box.padded(8), arrows) or any(_count(other, own) for other in taken)
+        across, up = np.abs(targets - box.get_points().mean(axis=0)).T
+        reach = np.mean(np.abs(up - box.height / 2 - 20) + across**2 / (up + 1))  # steep arrows read best
+        clashes = 10 * box.count_overlaps(taken) + bool(crossed)
+        return 10_000 * clashes + 100 * math.log2(1 + _count(box, curves)) + float(reach)
 
-    for mark, target in zip(marks, targets, strict=True):
-        words = textwrap.fill(mark.text, 28)
-        label = axes.annotate(words, mark[:2], mark[:2], size=9, ha="center", va="center", arrowprops=_ARROW, zorder=5)
-        label.set_bbox(_PAPER)
-        half = Text.get_window_extent(label).padded(7).size / 2
-        centres = target + _STEPS + half * np.clip(_STEPS / 20, -1, 1)
-        box = min((Bbox([centre - half, centre + half]) for centre in centres), key=lambda box: cost(box, target))
-        label.set_position(axes.transData.inverted().transform(box.get_points().mean(axis=0)))
+    for text in dict.fromkeys(mark.text for mark in marks):
+        places = [mark[:2] for mark in marks if mark.text == text]
+        label = axes.text(*places[0], textwrap.fill(text, 28), size=9, ha="center", va="center", bbox=_PAPER, zorder=5)
+        size, targets = np.array(label.get_window_extent().padded(9).size), pixels(places)
+        corners = _PLACES * (axes.bbox.size - size) + axes.bbox.p0
+        box = min((Bbox([corner, corner + size]) for corner in corners), key=partial(cost, targets=targets))
+        label.set_position(tuple(axes.transData.inverted().transform(box.get_points().mean(axis=0))))
+        for place in places:
+            axes.annotate("", place, label.get_position(), arrowprops=_ARROW, zorder=4)
         taken.append(box)
-        arrows = np.concatenate([arrows, _arrow(box, target)])
+        arrows = np.concatenate([arrows, _arrows(box, targets)])
 
 
-def _arrow(box: Bbox, target: Points) -> Points:
-    return np.linspace(box.get_points().mean(axis=0), target, 60)
+def _arrows(box: Bbox, targets: Points) -> Points:
+    return np.linspace(box.get_points().mean(axis=0), targets, 40).reshape(-1, 2)
 
 
 def _trace(vertices: Points) -> Points:

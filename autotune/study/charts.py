@@ -49,13 +49,14 @@ _STYLE = {
 }
 
 
+@matplotlib.style.context(_STYLE, after_reset=True)
 def draw(chart: Chart | Bars, format: Literal["png", "svg"]) -> bytes:
-    with matplotlib.style.context(["default", _STYLE]):
-        file = io.BytesIO()
-        lay_out(chart).savefig(file, format=format, dpi=160, metadata={"Date": None})
+    file = io.BytesIO()
+    lay_out(chart).savefig(file, format=format, dpi=160, metadata={"Date": None})
     return file.getvalue()
 
 
+@matplotlib.style.context(_STYLE, after_reset=True)
 def lay_out(chart: Chart | Bars) -> Figure:
     height = 4.6 if isinstance(chart, Chart) else 1.5 + len(chart.labels) * (0.12 + 0.2 * len(chart.series))
     figure = Figure(figsize=(_WIDTH, min(height, 100)), layout="constrained")
