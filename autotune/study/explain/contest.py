@@ -1,0 +1,108 @@
+"""Timing as many rivals as a budget allows, and saying how two of them differ."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from typing import NamedTuple
+
+from autotune.backends.device import Device
+from autotune.backends.discovery import open_device
+from autotune.errors import CompileError, TooLargeError, WrongResultError
+from autotune.kernels.plan import Plan
+from autotune.kernels.rig import Rig
+from autotune.search.builder import Builder, require_built
+from autotune.search.timing import Stopwatch, Timing, interleave, stopwatch
+
+NO_TIME = "for lack of time, which a larger --budget gives"
+_ROUNDS = range(3, 25)
+_ENOUGH_SECONDS = 3.0  # of taking turns
+
+
+class Entrant(NamedTuple):
+    name: str
+    plan: Plan
+    ready: Callable[[], Stopwatch]  # checks the plan's result first
+
+
+class Outcome(NamedTuple):
+    timings: dict[str, Timing]
+    left_out: dict[str, str]  # why, by name
+
+
+def screened(rig: Rig, plan: Plan, *, random_inputs: bool = False) -> Stopwatch:
+    launch = rig.launcher(plan)
+    rig.screen(launch)
+    if random_inputs:
+        rig.examine(launch)
+    return stopwatch(rig.context, rig.stream, functools.partial(launch, *rig.scalars))
+
+
+def contest(device: Device, needed: Sequence[Entrant], wanted: Sequence[Entrant], deadline: float) -> Outcome:
+    """Time in turns all that are `needed`, and of the `wanted` the first few that can be done by the deadline."""
+    stopwatches: dict[str, Stopwatch] = {}
+    left_out: dict[str, str] = {}
+    failures: tuple[type[Exception], ...] = (CompileError, TooLargeError, WrongResultError, *open_device(device).errors)
+    a_round = dearest = 0.0
+    with contextlib.closing(Builder(device)) as builder:
+        for entrant, builds in [(entrant, builder.submit(entrant.plan.sources)) for entrant in (*needed, *wanted)]:
+            spare = deadline - time.monotonic() - _ROUNDS.start * a_round - dearest
+            if entrant in wanted and (spare < 0 or wait(builds, spare).not_done):
+                left_out[entrant.name] = NO_TIME
+                continue
+            try:
+                require_built(builds)
+                start = time.monotonic()
+                measure = entrant.ready()
+                prepared = time.monotonic()
+                measure()
+            except failures as error:
+                if entrant in needed:
+                    raise
+                left_out[entrant.name] = "after a failure: " + str(error).partition("\n")[0]
+                continue
+            stopwatches[entrant.name], turn = measure, time.monotonic() - prepared
+            a_round, dearest = a_round + turn, max(dearest, prepared - start + (1 + _ROUNDS.start) * turn)
+    seconds = min(_ENOUGH_SECONDS, deadline - time.monotonic() - a_round)
+    timings = interleave(list(stopwatches.values()), seconds, _ROUNDS)
+    return Outcome(dict(zip(stopwatches, timings, strict=True)), left_out)
+
+
+def omissions(left_out: dict[str, str]) -> list[str]:
+    """A sentence for each reason."""
+    return [
+        f"Left out {reason}: {'; '.join(name for name, why in left_out.items() if why == reason)}."
+        for reason in dict.fromkeys(left_out.values())
+    ]
+
+
+def noise(device: Device, *timings: Timing) -> float:
+    """The relative difference that says nothing."""
+    return max([0.015 if device.kind == "gpu" else 0.05, *(timing.spread for timing in timings)])
+
+
+def faster(device: Device, timing: Timing, other: Timing) -> bool:
+    return other.over(timing) > 1 + noise(device, timing, other)
+
+
+def compared(device: Device, timing: Timing, other: Timing) -> str:
+    if faster(device, timing, other):
+        return f"{other.over(timing):.2f} times as fast"
+    return f"{timing.over(other):.2f} times as slow" if faster(device, other, timing) else "within the noise"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
+    return f"{figure(seconds * scale)} {unit}"
+
+
+def amount(size: float) -> str:
+    """Of bytes, in powers of 1,024."""
+    power = min(3, max(0, int(size).bit_length() - 1) // 10)
+    return f"{figure(size / 1024**power)} {('bytes', 'KB', 'MB', 'GB')[power]}"
+
+
+def figure(value: float) -> str:
+    """Three digits, or the whole number."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,0 +1,143 @@
+"""What a kernel takes of a compute unit, as its compiler reports, and so how many of its blocks run there at once."""
+
+import contextlib
+import math
+import re
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from autotune.backends import nvrtc
+from autotune.backends.device import Device
+from autotune.errors import CompileError
+from autotune.kernels.expr import Evaluator, ceil_div, round_up
+from autotune.kernels.plan import PIECE, Launch, Plan
+
+# NVIDIA's limits for one unit, by capability, where they are not 32 blocks and the device's own `unit_threads`.
+_UNIT_BLOCKS = {75: 16, 86: 16, 87: 16, 89: 24, 120: 24}
+_UNIT_THREADS = {75: 1024, 86: 1536, 87: 1536, 89: 1536, 120: 1536}
+_SCHEDULERS = 4  # each has its own part of the registers
+_COMPILERS = 8
+
+
+class Usage(NamedTuple):
+    """None is unknown."""
+
+    registers: int | None = None  # of a thread
+    spill_bytes: int | None = None  # that a thread stores
+    shared_bytes: int | None = None  # that the source declares, without what a launch asks for
+
+
+class Occupancy(NamedTuple):
+    blocks: int  # on one unit at once
+    share: float  # of the warps that a unit can hold
+    limit: str  # what there is too little of for one more block
+
+
+class Resources(NamedTuple):
+    name: str
+    blocks: int
+    threads: int
+    registers: int | None
+    spill_bytes: int | None
+    shared_bytes: int
+    occupancy: Occupancy | None
+
+    @property
+    def occupancy_text(self) -> str:
+        if not self.occupancy:
+            return "unknown"
+        bound = "at most " * (self.registers is None)
+        return f"{bound}{self.occupancy.share:.0%} ({self.occupancy.limit})"
+
+    @property
+    def data(self) -> dict[str, object]:
+        return self._asdict() | {"occupancy": self.occupancy and self.occupancy._asdict()}
+
+
+def idle_lanes(device: Device, threads: int) -> float:
+    """The share of a block's warps that has no thread."""
+    return float(1 - threads / round_up(threads, device.lanes))
+
+
+def occupancy(device: Device, threads: int, shared_bytes: int, registers: int | None) -> Occupancy | None:
+    """By NVIDIA's rules, so None on other devices. Without `registers` it is an upper bound."""
+    if not (capability := device.capability):
+        return None
+    warps, unit_warps = ceil_div(threads, device.lanes), _UNIT_THREADS.get(capability, device.unit_threads) // 32
+    reserved, granule = (1024, 128) if capability >= 80 else (0, 256)
+    fitting = {"threads": unit_warps // warps, "blocks": _UNIT_BLOCKS.get(capability, 32)}
+    if registers:
+        each = device.unit_registers // _SCHEDULERS // round_up(registers * device.lanes, 256)
+        fitting["registers"] = each * _SCHEDULERS // warps
+    if shared_bytes:
+        fitting["shared memory"] = device.unit_shared_bytes // round_up(shared_bytes + reserved, granule)
+    limit = min(fitting, key=fitting.__getitem__)
+    return Occupancy(fitting[limit], fitting[limit] * warps / unit_warps, limit)
+
+
+def read_ptxas(log: str, name: str) -> Usage:
+    """What `ptxas -v` says of one kernel."""
+    entry = log.partition(f"Compiling entry function '{name}'")[2].partition("Compiling entry function")[0]
+
+    def number(pattern: str) -> int | None:
+        return int(found[1]) if (found := re.search(pattern, entry)) else None
+
+    return Usage(number(r"Used (\d+) registers"), number(r"(\d+) bytes spill stores"), number(r"(\d+) bytes smem"))
+
+
+def _cuda_usage(device: Device, source: str, name: str) -> Usage:
+    """A build from NVRTC's own cache would have no log. Versions without that cache refuse the option."""
+    for options in (["--no-cache"], []):
+        with contextlib.suppress(CompileError):
+            return read_ptxas(nvrtc.compile_with_log(device, source, "--ptxas-options=-v", *options)[1], name)
+    return Usage()
+
+
+def _opencl_usage(device: Device, source: str, name: str) -> Usage:
+    import pyopencl as cl
+
+    from autotune.backends.opencl_devices import handles
+
+    if not (handle := handles().get(device.id)):
+        return Usage()
+    with contextlib.suppress(cl.Error), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        options = ["-cl-nv-verbose"] if "cl_nv_compiler_options" in handle.extensions else []
+        program = cl.Program(cl.Context([handle]), source).build(options, cache_dir=False)
+        shared = cl.Kernel(program, name).get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle)
+        return read_ptxas(program.get_build_info(handle, cl.program_build_info.LOG), name)._replace(shared_bytes=shared)
+    return Usage()
+
+
+def describe(device: Device, launch: Launch, blocks: int, usage: Usage) -> Resources:
+    """In OpenCL a launch's shared memory is declared in the source, so the driver has counted it."""
+    declared = usage.shared_bytes or 0
+    shared = declared + launch.shared_bytes if device.backend == "cuda" else max(declared, launch.shared_bytes)
+    fit = occupancy(device, launch.threads, shared, usage.registers)
+    return Resources(launch.name, blocks, launch.threads, usage.registers, usage.spill_bytes, shared, fit)
+
+
+def resources_of(
+    device: Device, kernels: Sequence[tuple[Launch, str]], sizes: Mapping[str, int], deadline: float = math.inf
+) -> list[Resources]:
+    """For each launch that runs, given with its source. No compiler is asked after the deadline."""
+    value = Evaluator({**sizes, PIECE.symbol: 0})
+    running = [(launch, source, int(blocks)) for launch, source in kernels if (blocks := value(launch.blocks))]
+
+    def ask(kernel: tuple[Launch, str, int]) -> Resources:
+        launch, source, blocks = kernel
+        usage = _cuda_usage if device.backend == "cuda" else _opencl_usage
+        return describe(
+            device, launch, blocks, usage(device, source, launch.name) if time.monotonic() < deadline else Usage()
+        )
+
+    if device.backend != "cuda":
+        return list(map(ask, running))
+    with ThreadPoolExecutor(_COMPILERS) as compilers:
+        return list(compilers.map(ask, running))
+
+
+def resources(device: Device, plan: Plan, sizes: Mapping[str, int], deadline: float = math.inf) -> list[Resources]:
+    return resources_of(device, list(zip(plan.launches, plan.sources, strict=True)), sizes, deadline)

@@ -1,0 +1,239 @@
+"""How the similarity kernels' time depends on their blocks and shared memory, beside the guess that labs use."""
+
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autotune.backends.device import Device
+from autotune.backends.discovery import open_device
+from autotune.backends.interface import require_memory
+from autotune.kernels.family import Family
+from autotune.kernels.similarity.family import Similarity
+from autotune.kernels.similarity.problem import SimilarityProblem
+from autotune.kernels.space import Config, spell
+from autotune.search.timing import Timing
+from autotune.store.dispatch import choose, tuning_command
+from autotune.study.explain.contest import (
+    NO_TIME,
+    Entrant,
+    amount,
+    compared,
+    contest,
+    duration,
+    faster,
+    omissions,
+    screened,
+)
+from autotune.study.explain.resources import Resources, idle_lanes, resources_of
+from autotune.study.findings import Chart, Findings, Mark, Section, Series, Table
+
+GUESS: Config = {"block": 16, "shared_rows": 4096}
+# For a variant, the parameter that sets its threads and the one that sets its shared memory.
+_KNOBS = {"walk": ("block", "shared_rows"), "sparse": ("threads", "shared_kb"), "dense": ("tile", "depth")}
+_WALK_SHARE = 0.65  # of the budget, where the winner has its own experiments
+_TIMING_SHARE = 0.85  # on a GPU; the rest is for asking the compiler about registers
+
+
+class Point(NamedTuple):
+    config: Config
+    timing: Timing
+    kernel: Resources  # the one that compares the pairs
+
+    @property
+    def name(self) -> str:
+        return name_of(self.config)
+
+    @property
+    def place(self) -> tuple[float, float]:
+        """Threads, and KB of shared memory."""
+        return self.kernel.threads, self.kernel.shared_bytes / 1024
+
+
+class Sweep(NamedTuple):
+    points: list[Point]  # dispatch's choice is the first
+    left_out: dict[str, str]
+
+    def at(self, values: Config) -> Point | None:
+        """The point that differs from the first in just that."""
+        return next((point for point in self.points if point.config == self.points[0].config | values), None)
+
+    @property
+    def centres(self) -> list[Point]:
+        """The points through which both parameters were varied."""
+        first, guess = self.points[0], self.at(GUESS)
+        return [first, guess] if guess and guess is not first else [first]
+
+
+def knobs(config: Config) -> tuple[str, str]:
+    return _KNOBS[str(config["variant"])]
+
+
+def name_of(config: Config) -> str:
+    return spell({knob: config[knob] for knob in knobs(config)})
+
+
+def experiments(chosen: Config, values: Mapping[str, Sequence[Any]]) -> list[Config]:
+    """Most telling first: the choice; for a walk the guess, and each half of it; then one parameter at a time."""
+    centres = [chosen, chosen | GUESS] if chosen["variant"] == "walk" else [chosen]
+    halves = [chosen | {knob: centre[knob]} for centre in centres for knob in knobs(chosen)]
+    lines = [centre | {knob: value} for centre in centres for knob in knobs(chosen) for value in values[knob]]
+    return list({name_of(config): config for config in (*centres, *halves, *lines)}.values())
+
+
+def advice(device: Device, sweep: Sweep) -> str:
+    chosen = sweep.points[0]
+    opening = f"Dispatch picks {chosen.name}, which takes {duration(chosen.timing.seconds)} (measured)."
+    if len(sweep.points) == 1:
+        return opening
+    if (best := recommended(device, sweep)) is chosen:
+        return f"{opening} No other setting of those timed is faster beyond the noise."
+    return f"{opening} With {best.name} it is {compared(device, best.timing, chosen.timing)} (measured)."
+
+
+def recommended(device: Device, sweep: Sweep) -> Point:
+    chosen = sweep.points[0]
+    better = (point for point in sweep.points if faster(device, point.timing, chosen.timing))
+    return min(better, key=lambda point: point.timing.over(chosen.timing), default=chosen)
+
+
+def about_the_guess(device: Device, sweep: Sweep) -> str:
+    opening = "Labs commonly use blocks of 16 threads and 4,096 rows (32 KB) of shared memory"
+    if not (guess := sweep.at(GUESS)):
+        return f"{opening}, which this device does not allow."
+    chosen, best = sweep.points[0], recommended(device, sweep)
+    words = [f"{opening}. Set so, this walk takes {duration(guess.timing.seconds)} (measured)."]
+    if device.kind == "gpu":
+        idle = idle_lanes(device, guess.kernel.threads)
+        words += [f"Such a block leaves {idle:.0%} of its warp's {device.lanes} lanes idle (predicted)."] * bool(idle)
+        if fit := guess.kernel.occupancy:
+            held = "at most " * (guess.kernel.registers is None) + str(fit.blocks)
+            words.append(f"A unit holds {held} of them, limited by {fit.limit}: {fit.share:.0%} occupancy (predicted).")
+    if not faster(device, best.timing, guess.timing):
+        best = min(sweep.points, key=lambda point: point.timing.over(guess.timing))
+    if not faster(device, best.timing, guess.timing):
+        return " ".join([*words, "Here the best setting of those timed is no faster beyond the noise."])
+    words.append(f"Use {best.name} instead: it is {compared(device, best.timing, guess.timing)} (measured).")
+    for knob, value in GUESS.items():
+        if (half := sweep.at({knob: value})) and half is not chosen and half is not guess:
+            change = compared(device, half.timing, chosen.timing)
+            words.append(f"With only {knob}={value}, dispatch's choice is {change} (measured).")
+    return " ".join(words)
+
+
+def table(device: Device, sweep: Sweep) -> Table:
+    chosen, on_gpu = sweep.points[0], device.kind == "gpu"
+    header = ["setting", "threads", "shared memory", "time (measured)", "against dispatch's"]
+    rows = [
+        [
+            point.name,
+            str(point.kernel.threads),
+            amount(point.kernel.shared_bytes),
+            duration(point.timing.seconds),
+            "dispatch's choice" if point is chosen else compared(device, point.timing, chosen.timing),
+            *[f"{idle_lanes(device, point.kernel.threads):.0%}", point.kernel.occupancy_text] * on_gpu,
+        ]
+        for point in sorted(sweep.points, key=lambda point: point.place)
+    ]
+    predicted = ["idle lanes (predicted)", "occupancy (predicted), and its limit"] * on_gpu
+    return Table(header + predicted, rows, header[1:4] + predicted[:1])
+
+
+def charts(sweep: Sweep) -> list[Chart]:
+    """Time against threads, and against shared memory, with a curve through each centre."""
+    chosen, drawn = sweep.points[0], []
+    names = knobs(chosen.config)
+    for axis, (subject, unit) in enumerate([("block size", "threads"), ("shared memory", "KB")]):
+        held, series = names[1 - axis], []
+        for value in dict.fromkeys(centre.config[held] for centre in sweep.centres):
+            line = sorted((p.place[axis], 1e3 * p.timing.seconds) for p in sweep.points if p.config[held] == value)
+            series.append(Series(f"{held}={value}, measured", [x for x, _ in line], [y for _, y in line]))
+        marks = [
+            Mark(centre.place[axis], 1e3 * centre.timing.seconds, text)
+            for centre, text in zip(sweep.centres, ("dispatch's choice", "the labs' guess"), strict=False)
+        ]
+        if any(len(curve.x) > 1 for curve in series):
+            title = f"{chosen.config['variant']}: time against {subject}, as {names[axis]} varies"
+            drawn.append(Chart(title, f"{subject} ({unit})", "time (ms)", series, marks, True, len(series) > 1))
+    return drawn
+
+
+def sweep_section(device: Device, title: str, opening: Sequence[str], sweep: Sweep) -> Section:
+    parts: list[str | Table | Chart] = [*opening, advice(device, sweep), table(device, sweep), *charts(sweep)]
+    if device.kind != "gpu":
+        parts.append(
+            "On a CPU, idle lanes and occupancy do not apply as on a GPU: a core runs one block at a time, "
+            "and shared memory is ordinary memory in its cache."
+        )
+    return Section(title, [*parts, *omissions(sweep.left_out)])
+
+
+def _measure(family: Similarity, device: Device, problem: SimilarityProblem, root: Path, deadline: float) -> Sweep:
+    rig = family.rig(open_device(device), problem)
+    chosen = choose(family, device, problem, root, rig.sizes).config
+    variant = family.variant(device, problem, chosen)
+    configs = {name_of(c): c for c in experiments(chosen, {knob: variant.offers(knob) for knob in knobs(chosen)})}
+    plans = {name: plan for name, config in configs.items() if (plan := family.plan(device, problem, config))}
+    entrants = [Entrant(name, plan, functools.partial(screened, rig, plan)) for name, plan in plans.items()]
+    needed = sum(configs[name] in (chosen, chosen | GUESS) for name in plans)
+    on_gpu, now = device.kind == "gpu", time.monotonic()
+    timed_by = now + (deadline - now) * (_TIMING_SHARE if on_gpu else 1)
+    timings, left_out = contest(device, entrants[:needed], entrants[needed:], timed_by)
+    kernels = [
+        (launch, source)
+        for name in timings
+        for launch, source in zip(plans[name].launches, plans[name].sources, strict=True)
+        if launch.name == variant.name
+    ]
+    found = resources_of(device, kernels, rig.sizes, max(deadline, time.monotonic() + 1) if on_gpu else 0)
+    return Sweep([Point(configs[name], timings[name], k) for name, k in zip(timings, found, strict=True)], left_out)
+
+
+def _data(device: Device, problem: SimilarityProblem, sweep: Sweep) -> dict[str, object]:
+    points = [
+        {
+            "config": point.config,
+            "measured": {"seconds": point.timing.seconds, "spread": point.timing.spread},
+            "kernel": point.kernel.data,
+            "idle_lanes": idle_lanes(device, point.kernel.threads) if device.kind == "gpu" else None,
+        }
+        for point in sweep.points
+    ]
+    best = recommended(device, sweep).config
+    return {"samples": problem.samples, "points": points, "recommended": best, "left_out": sweep.left_out}
+
+
+def explain_similarity(
+    family: Family[Any], device: Device, problem: SimilarityProblem, root: Path, budget: float
+) -> Findings:
+    assert isinstance(family, Similarity)
+    start = time.monotonic()
+    require_memory(device, problem.array_bytes)
+    family, walks = family.with_walks(device, [problem])
+    choice = choose(family, device, problem, root)
+    winner, sections = str(choice.config["variant"]), []
+    data: dict[str, object] = {"walk": None, "winner": None}
+
+    for walk in walks:
+        share = _WALK_SHARE if winner in _KNOBS and winner != "walk" else 1
+        sweep = _measure(family, device, walk, root, start + share * budget)
+        opening = [f"Each pair of {walk.samples} samples walks the tree.", about_the_guess(device, sweep)]
+        sections.append(sweep_section(device, "The walk", [" ".join(opening)], sweep))
+        data["walk"] = _data(device, walk, sweep)
+    if not walks:
+        sections.append(Section("The walk", ["This tree is too deep for the walk: its rounding errors could add up."]))
+
+    opening = [f"For {problem.samples} samples dispatch uses `{winner}`."]
+    if choice.origin != "exact":
+        opening.append(f"It is not tuned for this table. To tune it: {tuning_command(family, device, problem)}")
+    if winner == "walk" or winner not in _KNOBS:
+        remark = "That is the kernel above." if winner == "walk" else "It has no block size or shared memory to set."
+        sections.append(Section("The winner", [" ".join([opening[0], remark, *opening[1:]])]))
+    elif walks and time.monotonic() > start + budget:
+        sections.append(Section("The winner", [" ".join(opening), *omissions({"its experiments": NO_TIME})]))
+    else:
+        sweep = _measure(family, device, problem, root, start + budget)
+        sections.append(sweep_section(device, "The winner", [" ".join(opening)], sweep))
+        data["winner"] = _data(device, problem, sweep)
+    return Findings(f"Similarity of {problem}", sections, data)

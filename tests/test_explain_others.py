@@ -1,0 +1,222 @@
+"""The explanations of FFTs, similarity and searches. Their reasoning is tested on written-out timings."""
+
+import msgspec
+import pytest
+from support import store
+
+from autotune.backends.targets import target
+from autotune.errors import WrongResultError
+from autotune.kernels.fft.family import FFT
+from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.similarity.family import SIMILARITY, Similarity
+from autotune.kernels.similarity.problem import SimilarityProblem
+from autotune.search.log import Record, TrialLog
+from autotune.search.timing import Timing
+from autotune.study.explain import fft, mattered, similarity
+from autotune.study.explain.contest import NO_TIME, Entrant, compared, contest
+from autotune.study.explain.resources import Resources, Usage, idle_lanes, occupancy, read_ptxas, resources
+from autotune.study.findings import Chart
+
+H100, ARC = target("h100"), target("arc-a750")
+PTXAS = """ptxas info    : Compiling entry function 'pass1' for 'sm_90a'
+    24 bytes stack frame, 20 bytes spill stores, 28 bytes spill loads
+ptxas info    : Used 64 registers, used 1 barriers, 4096 bytes smem
+ptxas info    : Compiling entry function 'pass10' for 'sm_90a'
+    0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
+ptxas info    : Used 32 registers, used 0 barriers"""
+
+
+def steady(seconds):
+    return Timing([seconds] * 5)
+
+
+def text(*sections):
+    return " ".join(part for section in sections for part in section.parts if isinstance(part, str))
+
+
+def test_a_difference_must_pass_the_floor_and_the_spread(cpu):
+    assert compared(H100, steady(1.01), steady(1)) == "within the noise"
+    assert compared(H100, steady(1.04), steady(1)) == "1.04 times as slow"
+    assert compared(cpu, steady(1.04), steady(1)) == "within the noise"
+    assert compared(H100, Timing([0.7, 0.8, 0.9, 1.0, 1.1]), steady(1)) == "within the noise"
+
+
+def test_only_what_is_wanted_is_dropped(device):
+    plan = GEMM.default(device, GEMM.problem(8))[1]
+
+    def wrong():
+        raise WrongResultError("it wrote nothing")
+
+    good, bad = Entrant("good", plan, lambda: lambda: 1.0), Entrant("bad", plan, wrong)
+    timings, left_out = contest(device, [good], [bad], deadline=0)
+    assert (timings["good"].seconds, left_out) == (1.0, {"bad": NO_TIME})
+    with pytest.raises(WrongResultError):
+        contest(device, [bad], [good], deadline=0)
+
+
+@pytest.mark.parametrize(
+    ("threads", "shared", "registers", "expected"),
+    [
+        (256, 0, 32, (8, 1.0, "threads")),
+        (256, 0, 33, (6, 0.75, "registers")),
+        (32, 0, 32, (32, 0.5, "blocks")),
+        (16, 32768, 40, (6, 6 / 64, "shared memory")),
+        (384, 200 * 1024, 168, (1, 12 / 64, "registers")),
+    ],
+)
+def test_occupancy(threads, shared, registers, expected):
+    assert occupancy(H100, threads, shared, registers) == expected
+
+
+def test_the_unknown_stays_unknown():
+    assert read_ptxas(PTXAS, "pass1") == Usage(64, 20, 4096)
+    assert read_ptxas(PTXAS, "pass10") == Usage(32, 0, None)
+    assert read_ptxas("", "pass1") == Usage()
+    assert Resources("k", 1, 64, None, None, 0, occupancy(H100, 64, 0, None)).occupancy_text.startswith("at most")
+    (kernel, *_) = resources(ARC, GEMM.default(ARC, problem := GEMM.problem(512))[1], problem.sizes)
+    assert (kernel.registers, kernel.spill_bytes, kernel.occupancy_text) == (None, None, "unknown")
+
+
+def test_resources_of_a_card_that_is_not_here():
+    pytest.importorskip("cuda.bindings")
+    problem = SIMILARITY.problem(256)
+    plan = SIMILARITY.variant(H100, problem, {"variant": "walk", **similarity.GUESS}).plan()
+    kernels = {kernel.name: kernel for kernel in resources(H100, plan, problem.sizes)}
+    assert list(kernels) == ["clear_columns", "pack_columns", "walk", "mirror"]
+    assert all(kernel.registers and kernel.spill_bytes == 0 for kernel in kernels.values())
+    assert (kernels["walk"].shared_bytes, kernels["walk"].occupancy.limit) == (32768, "shared memory")
+    assert idle_lanes(H100, kernels["walk"].threads) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "expected"),
+    [
+        (1025, "complex64", ["1029", "1080", "1152"]),
+        (1025, "float32", ["1050", "1080", "1152"]),
+        (1000, "complex64", ["1008", "1024"]),
+        ((97, 64), "complex64", ["98x64", "100x64", "108x64", "128x64"]),
+        (1, "complex64", []),
+        (2**30, "complex64", []),
+    ],
+)
+def test_longer_lengths(size, dtype, expected):
+    assert [problem.size for problem in fft.longer_problems(FFT.problem(size, dtype))] == expected
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "schedule", "expected"),
+    [
+        (194, "complex64", "rader194:16x6", {"2": "butterflies of radix 2", "97": "Rader's: a cyclic convolution"}),
+        (83, "complex64", "bluestein83:16x12", {"83": "Bluestein's: 83 points as a convolution of 192"}),
+        (65521, "complex64", "padded:32x8+32x16", {"65521": "Bluestein's: the whole axis"}),
+        (90, "float32", "9x5", {"2": "pairs of reals", "3^2": "butterflies of radix 9", "5": "butterflies"}),
+    ],
+)
+def test_each_factor_has_its_algorithm(size, dtype, schedule, expected):
+    rows = {factor: how for _, factor, how in fft.factor_rows(FFT.problem(size, dtype), schedule)}
+    assert rows.keys() == expected.keys()
+    assert all(rows[factor].startswith(start) for factor, start in expected.items())
+
+
+def timed(size, schedule, seconds):
+    return fft.Timed(FFT.problem(size, batch=10), {"schedule": schedule}, "exact", steady(seconds))
+
+
+def test_the_nearest_faster_length_is_faster_beyond_the_noise():
+    own = timed(97, "rader97:16x6", 100e-6)
+    longer = [timed(98, "14x7", 99e-6), timed(100, "10x10", 80e-6), timed(128, "16x8", 50e-6)]
+    said = text(fft.lengths_section(H100, own, longer, {}))
+    assert "is 100: 8 us a transform against 10 us, 1.25 times as fast" in said and "The fastest is 128" in said
+    said = text(fft.lengths_section(H100, own, longer[:1], {"100": NO_TIME}))
+    assert "No longer length" in said and "Left out for lack of time" in said
+
+
+def test_two_passes_at_a_copys_rate_have_half_the_bandwidth():
+    said = text(fft.memory_section(H100, timed(65536, "32x8+16x16", 2e-3), steady(1e-3)))
+    assert "2 passes" in said and "50% of the measured bandwidth" in said and "100% of the copy's" in said
+    assert "within the noise" in text(fft.memory_section(H100, timed(256, "16x16", 1.01e-3), steady(1e-3)))
+
+
+def walks(times):
+    def point(block, rows, seconds):
+        kernel = Resources("walk", 1000, block, 40, 0, 8 * rows, occupancy(H100, block, 8 * rows, 40))
+        return similarity.Point({"variant": "walk", "block": block, "shared_rows": rows}, steady(seconds), kernel)
+
+    return similarity.Sweep([point(*place, seconds) for place, seconds in times.items()], {})
+
+
+def test_the_labs_guess_is_taken_apart():
+    sweep = walks({(128, 512): 1.0, (16, 4096): 10.0, (16, 512): 2.0, (128, 4096): 1.01, (256, 512): 0.99})
+    said = similarity.about_the_guess(H100, sweep)
+    assert "50% of its warp's 32 lanes idle" in said and "holds 6 of them, limited by shared memory: 9%" in said
+    assert "Use block=128 shared_rows=512 instead: it is 10.00 times as fast" in said
+    assert "only block=16, dispatch's choice is 2.00 times as slow" in said
+    assert "only shared_rows=4096, dispatch's choice is within the noise" in said
+    assert "No other setting" in similarity.advice(H100, sweep)
+    by_threads, by_shared = similarity.charts(sweep)
+    assert [curve.x for curve in by_threads.series] == [[16, 128, 256], [16, 128]]
+    assert [curve.x for curve in by_shared.series] == [[4, 32], [4, 32]]
+
+
+def test_a_good_guess_is_called_good(cpu):
+    sweep = walks({(128, 512): 2.0, (16, 4096): 1.0})
+    assert "is no faster beyond the noise" in similarity.about_the_guess(cpu, sweep)
+    said = text(similarity.sweep_section(cpu, "The walk", [], sweep))
+    assert "block=16 shared_rows=4096 it is 2.00 times as fast" in said and "do not apply as on a GPU" in said
+
+
+def test_parameters_are_ranked_by_the_best_time_at_each_value():
+    def record(tile, depth, seconds, variant="a"):
+        return Record({"variant": variant, "tile": tile, "depth": depth}, seconds)
+
+    records = [record(1, 1, 9.0), record(1, 2, 3.0), record(2, 1, 1.01), record(2, 2, 1.0), record(4, 4, 2.0, "b")]
+    records += [record(8, 1, 0.1), record(8, 1, None)]
+    found = mattered.effects(mattered.sound_trials(records))
+    assert [(effect.parameter, effect.ratio) for effect in found] == [("tile", 3), ("variant", 2), ("depth", 1.01)]
+    section = mattered.search_section(H100, records, "")
+    assert "`tile` mattered most" in text(section) and "trial 3 was the first" in text(section)
+    assert section.parts[1].rows[-1][:2] == ("depth", "within the noise")
+    assert section.parts[-1].series[1].y == [9000, 3000, 1010, 1000, 1000]
+    assert text(mattered.search_section(H100, records[-2:], "autotune gemm")).endswith(": autotune gemm")
+
+
+def test_the_lower_roof_is_named():
+    roof = mattered.Roofline(1e12, 10**9, 0.04, 50e12, False, 1e-3, None, 0.015)
+    assert "is arithmetic, and the kernel reaches 50%" in text(mattered.roofline_section(roof, {}))
+    assert "the copy, and the kernel is within" in text(mattered.roofline_section(roof._replace(copy_seconds=0.04), {}))
+    assert "nominal, not measured" in text(mattered.roofline_section(roof._replace(nominal=True), {}))
+
+
+def charts_of(findings):
+    msgspec.json.encode(findings.data)
+    return [part for section in findings.sections for part in section.parts if isinstance(part, Chart)]
+
+
+def test_explain_fft(device, tuned):
+    findings = fft.explain_fft(FFT, device, FFT.problem(31, batch=8), tuned, budget=60)
+    assert charts_of(findings) and [other["shape"] for other in findings.data["longer"]] == [(32,)]
+    assert not tuned.exists()
+
+
+def test_explain_similarity(device, tuned, monkeypatch):
+    problem, few = SimilarityProblem(40, 90, 178, 40), similarity.experiments
+    monkeypatch.setattr(similarity, "experiments", lambda *arguments: few(*arguments)[:3])
+    store(tuned, device, problem, {"variant": "sparse"}, family=SIMILARITY)
+    findings = similarity.explain_similarity(SIMILARITY, device, problem, tuned, budget=60)
+    assert charts_of(findings) and findings.data["winner"]["points"][0]["config"]["variant"] == "sparse"
+    assert similarity.GUESS.items() <= findings.data["walk"]["points"][1]["config"].items()
+
+
+def test_a_tree_too_deep_for_the_walk(cpu, tuned, monkeypatch):
+    monkeypatch.setattr(Similarity, "with_walks", lambda family, device, problems: (family, []))
+    findings = similarity.explain_similarity(SIMILARITY, cpu, SimilarityProblem(40, 90, 178, 40), tuned, budget=0)
+    assert "too deep" in text(*findings.sections) and findings.data["walk"] is None
+
+
+def test_what_mattered(device, tuned):
+    problem = GEMM.problem(64)
+    TrialLog(GEMM, device, problem).append(Record(GEMM.default(device, problem)[0], 1e-3))
+    findings = mattered.what_mattered(GEMM, device, problem, tuned, budget=0)
+    assert [chart.title for chart in charts_of(findings)] == ["The search's progress", "Roofline"]
+    assert "Left out for lack of time" in text(*findings.sections) and not tuned.exists()
+    assert device.backend != "cuda" or all(launch["registers"] for launch in findings.data["launches"])
