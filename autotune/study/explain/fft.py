@@ -147,6 +147,8 @@ def memory_section(device: Device, own: Timed, copy: Timing) -> Section:
         words.append(f"The transform is {compared(device, own.timing, copy)} (measured), so the copy is no bound here.")
     else:
         words.append("The difference is within the noise: the transform is as fast as a copy.")
+    if least / copy.seconds < device.bandwidth / 10:
+        words.append("So small a copy is mostly the cost of a launch, which a larger batch would share.")
     if count > 1:
         words.append(
             f"Its passes move {sum(moved) / least:.1f} times the copy's bytes (predicted), "
@@ -181,12 +183,14 @@ def lengths_section(device: Device, own: Timed, longer: Sequence[Timed], left_ou
         words.append("Padding with zeros suits a convolution, but moves a spectrum's bins; its own cost is not timed.")
     else:
         words = [f"No longer length of those timed is faster than {own.problem.size} beyond the noise (measured)."]
+    if own.origin == "exact" and any(other.origin != "exact" for other in longer):
+        words.append("A length that is not tuned may yet gain from tuning.")
     everyone = [own, *longer]
     header = ("length", "factors", "kernel", "passes", "a transform (measured)", f"against {own.problem.size}")
     rows = [
         (
             timed.problem.size,
-            ", ".join(map(factored, timed.problem.shape)),
+            "; ".join(map(factored, timed.problem.shape)),
             _KERNELS[timed.origin],
             str(len(timed.passes)),
             duration(timed.each),

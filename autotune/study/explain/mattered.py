@@ -114,8 +114,8 @@ def search_section(device: Device, records: Sequence[Record], command: str) -> S
         words.append("No parameter made a difference beyond the noise.")
     if found:
         words.append(
-            f"Parameters are those of `{best.config['variant']}`. The search soon leaves a value that starts badly, "
-            "so one with few trials may be better than it looks."
+            f"Parameters are those of the variant `{best.config['variant']}`. The search soon leaves a value "
+            "that starts badly, so one with few trials may be better than it looks."
         )
         header = ("parameter", "worst over best", "best time at each value (measured), and its trials")
         rows = [
@@ -152,7 +152,7 @@ def resources_section(device: Device, config: Config, kernels: Sequence[Resource
     ]
     words = [f"Dispatch picks {spell(config)}.", "Registers and spills are a thread's, as the compiler reports them."]
     if any(kernel.registers is None for kernel in kernels):
-        words.append("What is unknown it did not report, or there was no time to ask.")
+        words.append("Unknown means that it did not, or that there was no time to ask.")
     words += [f"`{kernel.name}` spills registers to memory." for kernel in kernels if kernel.spill_bytes]
     words.append(
         "Occupancy is the share of a unit's warps that can be resident; a fast kernel need not have much."
