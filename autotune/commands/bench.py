@@ -53,7 +53,7 @@ def bench(
     other = read_run(compare, kind) if compare else None
     home, root = select(device), tuned_folder(tuned)
     kind, problems = _problems(kind, home, subject, on_tree, other)
-    title = f"{kind.name} on {home.id} ({home.name}), {home.driver}"
+    title = f"Benchmark of {kind.name} on {home.name}"
     console = output.console(stderr=True)
     steps = track(problems, "timing", console=console, transient=True, disable=not console.is_terminal)
     if kind.name == "similarity":
@@ -106,7 +106,7 @@ def _findings(title: str, family: Family[Any], device: Device, results: Sequence
     ]
     chart, table = rates_chart(heading, problems, seconds), _table(results, list(means), as_rates=as_rates)
     data = {"results": results, "mean_speedups": means} | ({"beats_cpu_from": crossings} if crossings else {})
-    return Findings(title, [Section("Beside the installed libraries", [chart, table, *sentences])], data)
+    return Findings(title, [Section("Timings", [chart, table, *sentences])], data)
 
 
 def _table(results: Sequence[study.Result], peers: Sequence[str], *, as_rates: bool) -> Table:

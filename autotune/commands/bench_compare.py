@@ -44,8 +44,8 @@ def with_comparison(findings: Findings, device: Device, times: Mapping[Any, Time
             Table(("setting", *sides), settings),
             rates_chart("Our kernels, side by side", [pair.problem for pair in pairs], seconds),
             Table(header, rows, numbers=header[3:6]),
-            f"Geometric mean: {mean:.2f}x the speed there, on the problems that both runs have: "
-            f"{len(pairs)} of {len(times)} here and of {len(other.times)} there.",
+            f"Geometric mean: {mean:.2f}x the speed there. "
+            f"Problems in common: {len(pairs)}, of {len(times)} here and {len(other.times)} there.",
         ],
     )
     data = {"file": file, "device": other.setting, "results": pairs, "mean_speedup": mean}

@@ -41,7 +41,7 @@ def present(findings: Findings, device: Device, *, as_json: bool, plot: Path | N
     if as_json:
         output.print_json({"device": output.identity(device), "command": command, **findings.data})
     else:
-        _summarize(findings)
+        _summarize(findings, device)
     if plot:
         _plot(findings, plot)
     if report:
@@ -51,9 +51,9 @@ def present(findings: Findings, device: Device, *, as_json: bool, plot: Path | N
         output.note(f"Wrote {report}")
 
 
-def _summarize(findings: Findings) -> None:
+def _summarize(findings: Findings, device: Device) -> None:
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
-    print(findings.title)
+    print(f"{findings.title}\n{device.id}, {device.driver}, {device.clock_mhz} MHz")
     for section in findings.sections:
         parts = [part for part in section.parts if isinstance(part, str | Table)]
         if parts and section.title:
