@@ -6,7 +6,20 @@ import warnings
 
 import typer
 
-from autotune.commands import bench, devices, distances, emit, fft, gemm, merge, output, show, similarity, verify
+from autotune.commands import (
+    bench,
+    devices,
+    distances,
+    emit,
+    explain,
+    fft,
+    gemm,
+    merge,
+    output,
+    show,
+    similarity,
+    verify,
+)
 from autotune.commands.options import with_groups
 from autotune.errors import Error
 
@@ -19,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _TUNING = gemm.gemm, fft.fft, similarity.similarity
-_OTHERS = distances.distances, show.show, verify.verify, merge.merge, emit.emit, bench.bench
+_OTHERS = distances.distances, show.show, verify.verify, merge.merge, emit.emit, bench.bench, explain.explain
 for command in (devices.devices, *_TUNING, *_OTHERS):
     app.command()(with_groups(command))
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from autotune.errors import InputError
 
 MAX_SIZES = 100_000
+MAX_SWEEP = 10_000
 _NUMBER = r"\s*[1-9][0-9]{0,17}\s*"  # no leading zero, so that 4,096 is not two sizes
 
 
@@ -22,6 +23,16 @@ def parse_sizes(text: str) -> list[tuple[int, ...]]:
     if not sizes:
         raise InputError("no size is given")
     return sizes
+
+
+def parse_sweep(text: str) -> tuple[str, Sequence[int]]:
+    """The sides that move together, and their values."""
+    sides, _, values = "".join(text.lower().split()).partition("=")
+    if not re.fullmatch("m?n?k?", sides) or not sides or ":" not in values:
+        raise InputError(f"malformed sweep {text!r}; write it as in m=992:1088, k=64:4096:32 or mnk=500:540")
+    if not 2 <= len(points := _range(values)) <= MAX_SWEEP:
+        raise InputError(f"the sweep {text!r} has {len(points):,} points; it may have from 2 to {MAX_SWEEP:,}")
+    return sides, points
 
 
 def _range(item: str) -> Sequence[int]:

@@ -1,6 +1,8 @@
 """Judging a GEMM: exactly on small integers, and against float64 on random inputs."""
 
+import copy
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -47,6 +49,16 @@ class GemmRig(Rig):
         self._checksums = self.fetch_bits(self._project("a", self._project("b", self._column_weights)))
         self._fill_inputs(self._randoms)
         self._samples = self._sample()
+
+    def reshaped(self, problem: GemmProblem, sizes: Mapping[str, int]) -> "GemmRig":
+        """Another product on random operands, to be timed but not checked. Such rigs share memory, which grows."""
+        for name in "abc":
+            if (count := problem.batch * sizes[f"step_{name}"]) > self.operands[name].size:
+                self.operands[name] = self.guarded(count + count // 4, problem.dtype)
+                self.fill(self.operands[name], self._randoms, seed=ord(name))
+        other = copy.copy(self)
+        other.problem, other.sizes, other.operands = problem, sizes, dict(self.operands)
+        return other
 
     def _choices(self, values: np.ndarray) -> View:
         return self.send(arrays.to_bits(np.concatenate([values, -values]), self.problem.dtype), self.problem.dtype)

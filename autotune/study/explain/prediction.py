@@ -1,0 +1,74 @@
+"""A model of one kernel's time at any size, from its tiles and waves and five timings at other sizes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import nnls
+
+from autotune.backends.device import Device
+from autotune.kernels.expr import ceil_div
+from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.problem import GemmProblem
+from autotune.kernels.gemm.schedule import Scheduled
+from autotune.kernels.space import Config
+from autotune.study.explain.anatomy import Measure
+from autotune.study.explain.cases import Case
+from autotune.study.explain.lab import Run
+
+CALIBRATION = 5  # sizes
+_SCALES = np.geomspace(0.5, 2, 13).tolist()  # of the moving sides, for sizes to calibrate on
+
+
+def terms(device: Device, problem: GemmProblem, config: Config) -> list[float]:
+    """The time is a sum of these, each times a cost that is fitted."""
+    variant = GEMM.variant(device, problem, config)
+    if not isinstance(variant, Scheduled):
+        return [1, variant.estimate(), variant.estimate() * (problem.aligned != "abc"), 0, 0]
+    deal, together = variant.own_deal, variant.slots // variant.workers
+    tiles, shares = ceil_div(deal.whole, variant.workers), ceil_div(deal.shares, variant.workers)
+    steps = tiles * deal.steps + shares * deal.share  # of the busiest unit
+    alone = -tiles % together * deal.steps  # steps for which that unit has room for more
+    misaligned = not {"a", "b"} <= set(problem.aligned)
+    return [
+        1,
+        steps,
+        steps * misaligned,
+        tiles + shares if deal.cut else alone,
+        (tiles + shares) * ("c" not in problem.aligned),
+    ]
+
+
+def calibration_sizes(
+    device: Device, config: Config, problems: Sequence[GemmProblem], moving: str
+) -> list[GemmProblem]:
+    """Sizes outside the sweep whose terms differ the most, so that each cost is told from the others."""
+    swept, middle = set(problems), problems[len(problems) // 2]
+    sides = {max(1, round(getattr(middle, moving[0]) * scale / 32)) * 32 + odd for scale in _SCALES for odd in (0, 1)}
+    others = [Case.of(middle, **dict.fromkeys(moving, side)).problem for side in sorted(sides)]
+    others = [p for p in others if p not in swept and GEMM.plan(device, p, config)]
+    rows = np.array([terms(device, p, config) for p in others], float).reshape(len(others), -1)
+    rows /= np.maximum(rows.max(axis=0, initial=0), 1e-30)
+    chosen: list[int] = []
+    for _ in range(min(CALIBRATION, len(others))):
+        spread = np.linalg.inv(rows[chosen].T @ rows[chosen] + 1e-3 * np.eye(rows.shape[1]))
+        novelty = np.einsum("ij,jk,ik->i", rows, spread, rows)
+        novelty[chosen] = -1
+        chosen.append(int(novelty.argmax()))
+    return [others[place] for place in sorted(chosen)]
+
+
+def predict(
+    measure: Measure, device: Device, config: Config, problems: Sequence[GemmProblem], moving: str
+) -> tuple[list[GemmProblem], list[float]]:
+    """The sizes that it was calibrated on, and the seconds for each problem; NaN where the kernel cannot run."""
+    others = calibration_sizes(device, config, problems, moving)
+    readings = measure(Run("fixed", Case.of(problem)) for problem in others)
+    known = {problem: reading.seconds for problem, reading in zip(others, readings, strict=True) if reading}
+    if not known:
+        return [], [np.nan] * len(problems)
+    rows = np.array([np.divide(terms(device, problem, config), seconds) for problem, seconds in known.items()])
+    scale = np.maximum(rows.max(axis=0), 1e-30)
+    costs = nnls(rows / scale, np.ones(len(known)))[0] / scale
+    return list(known), [
+        float(costs @ terms(device, p, config)) if GEMM.plan(device, p, config) else np.nan for p in problems
+    ]
