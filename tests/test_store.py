@@ -53,23 +53,6 @@ def test_a_loaded_kernel_takes_any_layout_of_its_shape_only(cpu, tuned):
         kernel(a.astype("float64"), b.astype("float64"))
 
 
-def test_dispatch_goes_by_predicted_time_not_by_distance(tuned):
-    device = dataclasses.replace(target("h100"), name="Described")
-    for size, tile_m in [(1024, 128), (1300, 144)]:
-        problem, config = GEMM.problem((size, 1024, 1024)), {"variant": "tiled", "tile_m": tile_m, "tile_n": 64}
-        store(tuned, device, problem, config, GEMM.variant(device, problem, config).estimate())
-    assert choose(GEMM, device, GEMM.problem((1020, 1024, 1024)), tuned).config["tile_m"] == 128
-    assert choose(GEMM, device, GEMM.problem((1028, 1024, 1024)), tuned).config["tile_m"] == 144
-
-
-def test_an_entry_whose_guard_refuses_the_call_is_passed_over(tuned):
-    device = dataclasses.replace(target("h100"), name="Described")
-    problem = GEMM.problem(512, "float16", batch=4)
-    store(tuned, device, problem, {"variant": "wgmma"})
-    assert choose(GEMM, device, problem, tuned).origin == "exact"
-    assert choose(GEMM, device, problem, tuned, problem.sizes | {"step_a": -(2**18)}).config["variant"] != "wgmma"
-
-
 @pytest.mark.parametrize(
     ("damage", "words"),
     [

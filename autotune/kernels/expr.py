@@ -7,7 +7,7 @@ Division of whole numbers is only ever applied to those that are not negative, w
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "max": max,
     "?": lambda condition, then, otherwise: then if condition else otherwise,
 }
+_PYTHON = {"min": "{1} if {1} < {0} else {0}", "max": "{1} if {1} > {0} else {0}", "?": "{1} if {0} else {2}"}
 
 
 def _binary(symbol: str, *, swapped: bool = False) -> Callable[["Expr", Number], "Expr"]:
@@ -74,6 +75,42 @@ class Evaluator:
         if value not in self._known:
             self._known[value] = _OPERATIONS[value.symbol](*map(self, value.operands))
         return self._known[value]
+
+
+class Formula:
+    """An expression as straight-line Python, for evaluating often. Those that differ only in numbers share code."""
+
+    __slots__ = ("_function",)
+
+    def __init__(self, value: Number) -> None:
+        names: dict[Expr, str] = {}
+        constants: list[Number] = []
+        steps: dict[str, str] = {}  # the name of each piece of code
+
+        def name(value: Number) -> str:
+            if type(value) is not Expr:
+                constants.append(value)
+                return f"c{len(constants) - 1}"
+            if value not in names:
+                form = _PYTHON.get(value.symbol, f"{{0}} {value.symbol} {{1}}")
+                code = form.format(*map(name, value.operands)) if value.operands else f"sizes[{value.symbol!r}]"
+                names[value] = steps.setdefault(code, f"v{len(steps)}")
+            return names[value]
+
+        result = name(value)
+        body = "".join(f"{step} = {code}; " for code, step in steps.items())
+        parameters = "".join(f"c{place}, " for place in range(len(constants)))
+        self._function = partial(_define(f"def formula({parameters}sizes): {body}return {result}"), *constants)
+
+    def __call__(self, sizes: Mapping[str, int]) -> Any:
+        return self._function(sizes)
+
+
+@lru_cache(maxsize=256)
+def _define(code: str) -> Any:
+    scope: dict[str, Any] = {}
+    exec(code, scope)
+    return scope["formula"]
 
 
 def _apply(symbol: str, on_columns: Callable[..., Any], *operands: Number) -> Number:

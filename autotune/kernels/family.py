@@ -54,6 +54,7 @@ class Family(ABC, Generic[P]):
     name: ClassVar[str]
     problem_type: type[P]
     variants: Sequence[type[Variant]]
+    axes: ClassVar[Sequence[str]] = ()  # the problem's fields that a variant's `forecast` takes as unknowns
 
     @abstractmethod
     def problem(self, size: int | Sequence[int], **options: Any) -> P:

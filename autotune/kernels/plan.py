@@ -13,7 +13,7 @@ import numpy as np
 from autotune.backends import interface
 from autotune.backends.device import Device
 from autotune.backends.interface import Call, Context, Resident, Run, Slot
-from autotune.kernels.expr import Evaluator, Expr, Number, round_up
+from autotune.kernels.expr import Evaluator, Expr, Formula, Number, maximum, round_up
 from autotune.kernels.render import comment, render
 
 MAX_BLOCKS = 2**31 - 1
@@ -158,8 +158,11 @@ class Plan:
         return "".join(f"// {comment(line)}".rstrip() + "\n" for line in lines) + "\n" + self.code
 
     def serves(self, sizes: Mapping[str, int]) -> bool:
-        value = _evaluator(sizes)
-        return bool(value(self.guard)) and all(value(launch.blocks) <= MAX_BLOCKS for launch in self.launches)
+        return bool(self._fits({**sizes, PIECE.symbol: 0}))
+
+    @functools.cached_property
+    def _fits(self) -> Formula:
+        return Formula(self.guard & (maximum(0, *(launch.blocks for launch in self.launches)) <= MAX_BLOCKS))
 
     def workspace_bytes(self, sizes: Mapping[str, int]) -> int:
         return sum(map(_evaluator(sizes), self.workspaces.values()))

@@ -101,6 +101,14 @@ class Variant(ABC):
         """Roughly the seconds for the problem."""
         return 1.0
 
+    def forecast(self) -> Number:
+        """The estimate, as an expression of the family's axes."""
+        return self.estimate()
+
+    def relaunches(self) -> Sequence[Config]:
+        """This config, then others of the same build that may suit other sizes."""
+        return [self.config]
+
     @abstractmethod
     def plan(self) -> Plan: ...
 

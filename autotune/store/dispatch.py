@@ -1,26 +1,26 @@
 """Which kernel serves a problem: the exact entry, else the best-predicted one, else a default."""
 
-import math
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from autotune.backends.device import Device
 from autotune.backends.discovery import open_device
-from autotune.errors import CompileError, InputError, UntunedWarning, WrongResultError
+from autotune.errors import CompileError, UntunedWarning, WrongResultError
 from autotune.kernels.family import Family
 from autotune.kernels.plan import Plan
-from autotune.kernels.space import Config, fingerprint
+from autotune.kernels.space import Config
 from autotune.paths import resource
 from autotune.store.entries import state_of
+from autotune.store.menu import Bid, Menu, blanked
 from autotune.store.table import Entry, Table
 
-_CONSIDERED = 32  # configs of the nearest entries
-_DOUBT = 0.03  # added to a predicted time each time that the distance doubles, from a hundredth
+_MOST_MENUS = 256
 
+_menus: dict[object, Menu] = {}
 _checked: dict[object, bool] = {}
 _warned: set[object] = set()
 
@@ -30,6 +30,7 @@ class Choice:
     config: Config
     plan: Plan
     origin: Literal["exact", "nearest", "default"]
+    entry: Entry[Any] | None = None  # whose kernel it is
 
 
 def searched_tables(family: Family[Any], device: Device, root: Path) -> list[Table]:
@@ -38,27 +39,28 @@ def searched_tables(family: Family[Any], device: Device, root: Path) -> list[Tab
     return [Table(folder, device.key, family) for folder in roots]
 
 
-def by_prediction(family: Family[Any], device: Device, problem: Any, entries: Sequence[Entry[Any]]) -> list[Entry[Any]]:
-    """Entries with distinct valid configs, best first. The model scales each one's measured time to `problem`."""
-    predicted: dict[object, tuple[float, Entry[Any]]] = {}
-    for distance, entry in sorted(((problem.distance(e.problem), e) for e in entries), key=lambda pair: pair[0]):
-        if distance == math.inf or len(predicted) == _CONSIDERED:
-            break
-        if (key := fingerprint(entry.config)) not in predicted:
-            try:
-                here, there = (family.variant(device, p, entry.config).estimate() for p in (problem, entry.problem))
-            except InputError:
-                continue
-            predicted[key] = entry.seconds * here / there * (1 + _DOUBT * math.log2(1 + 100 * distance)), entry
-    return [entry for _, entry in sorted(predicted.values(), key=lambda pair: pair[0])]
+def by_prediction(family: Family[Any], device: Device, problem: Any, entries: list[Entry[Any]]) -> list[Bid]:
+    """Each entry's best bid, best first."""
+    bids = Menu(family, device, problem, [entries]).bids(problem)
+    return sorted({bid.anchor: bid for bid in reversed(bids)}.values(), key=lambda bid: bid.seconds)
 
 
-def _preferred(family: Family[Any], device: Device, problem: Any, root: Path) -> Iterator[Entry[Any]]:
+def menu_for(family: Family[Any], device: Device, problem: Any, root: Path) -> Menu:
     tables = [table.read() for table in searched_tables(family, device, root)]
-    for entries in tables:
-        yield from sorted((entry for entry in entries if entry.problem == problem), key=lambda entry: entry.seconds)
-    others = by_prediction(family, device, problem, [entry for entries in tables for entry in entries])
-    yield from (entry for entry in others if family.carries_over(device, problem, entry.config))
+    menu = _menus.get(key := (family, device, root, blanked(family, problem)))
+    if menu is None or menu.tables != tables:
+        if len(_menus) >= _MOST_MENUS:
+            _menus.clear()
+        menu = _menus[key] = Menu(family, device, problem, tables)
+    return menu
+
+
+def _preferred(menu: Menu, problem: Any) -> Iterator[tuple[Entry[Any], Config]]:
+    for entry in menu.exact.get(problem, ()):
+        yield entry, entry.config
+    for bid in menu.bids(problem):
+        if menu.family.carries_over(menu.device, problem, bid.config):
+            yield bid.anchor.entry, bid.config
 
 
 def choose(
@@ -67,15 +69,15 @@ def choose(
     """`sizes` are those of the call, where its operands are not dense."""
     family.require(device, problem)
     sizes = sizes or problem.sizes
-    for entry in _preferred(family, device, problem, root):
-        plan = family.plan(device, problem, entry.config)
-        if plan and plan.serves(sizes) and _usable(family, device, entry):
-            config = family.variant(device, problem, entry.config).config
-            return Choice(config, plan, "exact" if entry.problem == problem else "nearest")
+    for entry, config in _preferred(menu_for(family, device, problem, root), problem):
+        plan = family.plan(device, problem, config)
+        if plan and plan.serves(sizes) and usable(family, device, entry):
+            exact = (entry.problem, entry.config) == (problem, config)
+            return Choice(family.variant(device, problem, config).config, plan, "exact" if exact else "nearest", entry)
     return Choice(*family.default(device, problem, sizes), "default")
 
 
-def _usable(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
+def usable(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
     key = (device, entry.identity, entry.source, entry.driver, entry.compiler, entry.failure)
     if key not in _checked:
         state = state_of(family, device, entry)

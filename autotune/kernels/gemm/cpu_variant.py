@@ -8,7 +8,7 @@ from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, 
 from autotune.kernels.gemm.problem import ANY_SHAPE, Shape
 from autotune.kernels.gemm.variant import BATCH, INPUTS, OUTPUT, SIDES, Arguments, GemmVariant, matrix_arguments
 from autotune.kernels.plan import Integer, Launch, Plan, Pointer
-from autotune.kernels.space import Parameter, Rules, Value
+from autotune.kernels.space import Config, Parameter, Rules, Value
 
 _CACHE_LINE = 64  # bytes
 _MOST_LOCAL_BYTES = 2**19  # more would not stay in a second-level cache
@@ -71,6 +71,9 @@ class CpuVariant(GemmVariant):
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         cutting = (0, 1) if self._most_cuts(self.problem.shape) > 1 else (0,)
         return [{**config, "cut_k": cut_k} for config in self.favourites() for cut_k in cutting]
+
+    def relaunches(self) -> Sequence[Config]:
+        return [self.config, self.config | {"cut_k": 1 - self.cut_k}]
 
     def cut_habits(self) -> Rules:
         yield "cut_k only where it cuts", (self.cut_k == 0) | (self.grid(self.oriented(self.problem.shape)).cuts > 1)

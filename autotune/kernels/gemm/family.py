@@ -14,7 +14,7 @@ from autotune.kernels.gemm.cpu import Cpu
 from autotune.kernels.gemm.cpu_skinny import CpuDirect, CpuDot
 from autotune.kernels.gemm.mma import Mma
 from autotune.kernels.gemm.naive import Naive
-from autotune.kernels.gemm.problem import GemmProblem, dense_problem
+from autotune.kernels.gemm.problem import GemmProblem, Shape, dense_problem
 from autotune.kernels.gemm.reference import GemmRig
 from autotune.kernels.gemm.repacked import Repacked
 from autotune.kernels.gemm.subgroup import Subgroup
@@ -26,6 +26,7 @@ from autotune.kernels.space import Config
 class Gemm(Family[GemmProblem]):
     name = "gemm"
     problem_type = GemmProblem
+    axes = Shape._fields
     variants = (Wgmma, Mma, Tiled, Repacked, Subgroup, Cpu, CpuDirect, CpuDot, Naive)
 
     def problem(

@@ -16,7 +16,7 @@ from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, 
 from autotune.kernels.gemm.problem import ALIGNMENT, ANY_SHAPE, Shape
 from autotune.kernels.gemm.variant import OUTPUT, SIDES, Arguments, GemmVariant
 from autotune.kernels.plan import Integer, Launch, Pointer
-from autotune.kernels.space import Parameter, Rules, Value
+from autotune.kernels.space import Config, Parameter, Rules, Value
 
 LAUNCH_SECONDS = 1.2e-6
 MEMORY_LATENCY = 6e-7
@@ -90,6 +90,9 @@ class Scheduled(GemmVariant):
     def launched(self, builds: Sequence[Mapping[str, Value]]) -> list[dict[str, Value]]:
         """Defaults: each build with whole tiles, and with its last wave cut either way."""
         return [{**build, "split_k": split, "stream_k": stream} for build in builds for split, stream in _DEALS]
+
+    def relaunches(self) -> Sequence[Config]:
+        return [self.config, *self.launched([self.config])]
 
     def unit_holds(self, shared_bytes: Number, blocks: Number) -> Number:
         """The driver keeps a kilobyte for itself beside each block's shared memory."""

@@ -39,6 +39,9 @@ class GemmVariant(Variant):
     def estimate(self) -> Number:
         return self.seconds(self.problem.shape)
 
+    def forecast(self) -> Number:
+        return self.seconds(ANY_SHAPE)
+
     def assemble(
         self, launches: Sequence[Launch], workspaces: Mapping[str, Number] | None = None, guard: Number = True
     ) -> Plan:
@@ -52,5 +55,5 @@ class GemmVariant(Variant):
             launches=launches,
             workspaces=workspaces or {},
             guard=guard & (sum((workspaces or {}).values()) <= allowance),
-            seconds=self.seconds(ANY_SHAPE),
+            seconds=self.forecast(),
         )

@@ -1,0 +1,125 @@
+"""Choosing among a table's kernels for a size that it lacks, by predicted time.
+
+The rule is data and arithmetic, which Python evaluates and `export` prints as C:
+
+1. Each entry is an *anchor*. Its `remoteness` from the problem is a product of the ratios of their sizes.
+2. The nearest anchors, the earlier of equals first, make their *offers*: the entry's config, and the same build
+   launched in other ways. An offer is made once, by the nearest anchor that has it, and `SHORTLIST` anchors are heard.
+3. An offer's predicted time is `predicted(seconds, scale, remoteness)`: the variant's model of tiles, waves and
+   alignment, times what that model missed at the anchor, times a doubt that grows with remoteness.
+4. The least predicted time whose plan serves the sizes wins; of equals, the one that was offered first.
+
+It uses only operations that IEEE 754 rounds exactly, so every language makes the same choice.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from autotune.backends.device import Device
+from autotune.errors import InputError
+from autotune.kernels.expr import Formula, Number, maximum
+from autotune.kernels.family import Family
+from autotune.kernels.space import Config, fingerprint
+from autotune.store.table import Entry
+
+SHORTLIST = 24  # anchors
+
+
+def remoteness(gap: Number, place: Iterable[Number], sizes: Sequence[Number]) -> Number:
+    """1 at the anchor itself. `place` and `sizes` are the anchor's and the problem's values on the family's axes."""
+    for theirs, ours in zip(place, sizes, strict=True):
+        gap = gap * maximum(theirs / ours, ours / theirs)
+    return gap
+
+
+def predicted(seconds: Number, scale: Number, remoteness: Number) -> Number:
+    away = remoteness - 1
+    return seconds * scale * (1 + 0.1 * away / (away + 0.1) + 0.15 * away / (away + 4))
+
+
+class Offer:
+    def __init__(self, config: Config, seconds: Number) -> None:
+        self.config, self.seconds = config, seconds  # by the model, as an expression of the family's axes
+        self.evaluate = Formula(seconds)
+
+
+class Anchor:
+    """An entry as a menu sees it. What is costly to know is worked out when it is first near enough to matter."""
+
+    def __init__(self, menu: "Menu", entry: Entry[Any], gap: float) -> None:
+        self._menu, self.entry = menu, entry
+        self.gap = gap  # the remoteness that is due to anything but the axes, such as another layout
+        self.place = [float(getattr(entry.problem, axis)) for axis in menu.family.axes]
+
+    @cached_property
+    def scale(self) -> float:
+        """Measured over modelled time."""
+        family, device, entry = self._menu.family, self._menu.device, self.entry
+        return float(entry.seconds / family.variant(device, entry.problem, entry.config).estimate())
+
+    @cached_property
+    def offers(self) -> list[Offer]:
+        """None if its config is not valid for the menu's form of problem. Such an anchor is not heard."""
+        family, device, entry = self._menu.family, self._menu.device, self.entry
+        try:
+            family.variant(device, entry.problem, entry.config)
+            variant = family.variant(device, self._menu.blank, entry.config)
+        except InputError:
+            return []
+        return [self._menu.offer(config) for config in variant.relaunches()]
+
+
+class Bid(NamedTuple):
+    seconds: float  # predicted
+    config: Config
+    anchor: Anchor
+
+
+def blanked(family: Family[Any], problem: Any) -> Any:
+    """What all problems that share a menu have in common."""
+    return replace(problem, **dict.fromkeys(family.axes, 1))
+
+
+class Menu:
+    """For all problems that differ only along the family's axes. Of `tables`, the first has the say."""
+
+    def __init__(self, family: Family[Any], device: Device, problem: Any, tables: Sequence[list[Entry[Any]]]) -> None:
+        self.family, self.device, self.blank, self.tables = family, device, blanked(family, problem), tables
+        entries = [e for table in tables for e in sorted(table, key=lambda e: e.seconds) if not e.failure]
+        distances = (self.blank.distance(blanked(family, entry.problem)) for entry in entries)
+        self.anchors = [Anchor(self, e, 2.0**d) for e, d in zip(entries, distances, strict=True) if d < math.inf]
+        self.exact: dict[Any, list[Entry[Any]]] = {}  # by problem, the preferred first
+        for anchor in self.anchors:
+            self.exact.setdefault(anchor.entry.problem, []).append(anchor.entry)
+        self._gaps = np.array([anchor.gap for anchor in self.anchors])
+        self._places = np.array([a.place for a in self.anchors]).reshape(len(self.anchors), len(family.axes)).T.copy()
+        self._offers: dict[Hashable, Offer] = {}
+
+    def offer(self, config: Config) -> Offer:
+        """One object for equal configs."""
+        if (key := fingerprint(config)) not in self._offers:
+            self._offers[key] = Offer(config, self.family.variant(self.device, self.blank, config).forecast())
+        return self._offers[key]
+
+    def _shortlist(self, sizes: Mapping[str, int]) -> Iterator[tuple[Anchor, float]]:
+        away, heard = remoteness(self._gaps, self._places, [float(size) for size in sizes.values()]), 0
+        for index in np.argsort(away, kind="stable"):
+            if (anchor := self.anchors[index]).offers:
+                yield anchor, float(away[index])
+                if (heard := heard + 1) == SHORTLIST:
+                    return
+
+    def bids(self, problem: Any) -> list[Bid]:
+        """The least predicted time first."""
+        sizes = {axis: getattr(problem, axis) for axis in self.family.axes}
+        bids: dict[Offer, Bid] = {}
+        for anchor, away in self._shortlist(sizes):
+            for offer in anchor.offers:
+                if offer not in bids:
+                    bids[offer] = Bid(predicted(offer.evaluate(sizes), anchor.scale, away), offer.config, anchor)
+        return sorted(bids.values(), key=lambda bid: bid.seconds)

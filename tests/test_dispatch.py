@@ -1,0 +1,80 @@
+"""Choosing for sizes that nobody tuned, on a described H100."""
+
+import dataclasses
+import random
+
+import pytest
+from support import ROOT, edit, store
+
+from autotune.backends.targets import target
+from autotune.kernels.expr import Evaluator, Formula
+from autotune.kernels.gemm.family import GEMM
+from autotune.store import menu
+from autotune.store.dispatch import choose, menu_for
+from autotune.store.table import Table
+
+DEVICE = dataclasses.replace(target("h100"), name="Described")
+LARGE = {"variant": "tiled", "tile_m": 128, "tile_n": 64}
+NARROW = {"variant": "tiled", "tile_m": 16, "tile_n": 64, "thread_m": 4, "thread_n": 4, "slices": 4, "tile_k": 32}
+
+
+def win(tuned, size, config, slowness=1):
+    """Store a config as if it had taken that many times what the model says."""
+    problem = GEMM.problem(size)
+    return store(tuned, DEVICE, problem, config, slowness * GEMM.variant(DEVICE, problem, config).estimate())
+
+
+def chosen(tuned, size, **options):
+    return choose(GEMM, DEVICE, GEMM.problem(size, **options), tuned).config
+
+
+def test_predicted_time_counts_for_more_than_nearness(tuned):
+    win(tuned, (128, 8192, 1024), LARGE)
+    win(tuned, (16, 1024, 128), NARROW)
+    assert chosen(tuned, (16, 8192, 1024))["tile_m"] == 16
+    assert chosen(tuned, (120, 8192, 1024))["tile_m"] == 128
+
+
+def test_a_last_wave_of_few_tiles_is_cut_along_k(tuned):
+    win(tuned, 1024, LARGE)
+    assert chosen(tuned, (1020, 1024, 1024))["split_k"] == 1
+    assert chosen(tuned, (1028, 1024, 1024))["split_k"] > 1
+
+
+@pytest.mark.parametrize("slow", (16, 32))
+def test_measurements_correct_the_model(tuned, slow):
+    for tile_k, side in {16: 1024, 32: 4096}.items():
+        win(tuned, side, LARGE | {"tile_k": tile_k}, 2 if tile_k == slow else 1)
+    assert chosen(tuned, 2048)["tile_k"] != slow
+
+
+def test_retired_entries_do_not_crowd_out_the_rest(tuned):
+    for side in range(64, 66 + menu.SHORTLIST):
+        table, _ = win(tuned, side, LARGE)
+    edit(table, lambda document: [entry["config"].update(tile_m=7) for entry in document["entries"]])
+    win(tuned, 8192, NARROW)
+    assert chosen(tuned, 64)["tile_m"] == 16
+
+
+def test_a_menu_follows_its_table(tuned):
+    win(tuned, 512, LARGE)
+    first, second = (menu_for(GEMM, DEVICE, GEMM.problem(side), tuned) for side in (100, 200))
+    assert first is second
+    win(tuned, 99, NARROW)
+    assert chosen(tuned, 100)["tile_m"] == 16
+
+
+def test_an_entry_whose_guard_refuses_the_call_is_passed_over(tuned):
+    problem = GEMM.problem(512, "float16", batch=4)
+    store(tuned, DEVICE, problem, {"variant": "wgmma"})
+    assert choose(GEMM, DEVICE, problem, tuned).origin == "exact"
+    assert choose(GEMM, DEVICE, problem, tuned, problem.sizes | {"step_a": -(2**18)}).config["variant"] != "wgmma"
+
+
+def test_a_formula_a_walk_and_plain_numbers_agree():
+    chance = random.Random(0)
+    for entry in Table(ROOT / "tuned", target("h100").key, GEMM).read():
+        variant = GEMM.variant(DEVICE, entry.problem, entry.config)
+        shape = entry.problem.shape._make(round(2 ** chance.uniform(0, 13)) for _ in range(4))
+        forecast, sizes = variant.forecast(), shape._asdict()
+        assert Formula(forecast)(sizes) == Evaluator(sizes)(forecast) == variant.seconds(shape)
