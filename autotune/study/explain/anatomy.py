@@ -2,6 +2,10 @@
 
     as given → rows aligned → strides staggered → whole tiles → whole waves, and a product too small to take time
 
+A closed library's tiles are unknown. Its chain is
+
+    as given → rows aligned → row lengths aligned too → strides staggered → sides that any usual tile divides
+
 Costs are seconds for each flop, so that two sizes can be compared. Nothing here touches a device.
 """
 
@@ -11,15 +15,16 @@ from typing import NamedTuple
 
 from autotune.kernels.expr import round_up
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.study.explain.cases import Case, Tiling, aligned, staggered
+from autotune.study.explain.cases import Case, Tiling, aligned, line_sides, staggered, whole_vectors
 from autotune.study.explain.lab import Reading, Run, Runner
 
 Measure = Callable[[Iterable[Run]], list[Reading | None]]
 ALIGNMENT, STRIDES, PADDING, WAVE = "misaligned rows", "stride conflicts", "edge tiles", "unfilled last wave"
 LAUNCH, REMAINDER = "launch overhead", "remainder"
+LENGTHS, QUANTA = "misaligned row lengths", "tiles or waves"  # of a closed library
 LEAST_DROP = 0.05
-_SHIFTS = (1, 2, 4, 8, 16, 32)  # elements added to a leading dimension
-_MOST = 0.8  # of a fall, for a cure to count
+MULTIPLES = (1, 2, 4, 8, 16, 32)  # elements
+_USUAL = Tiling(128, 128, 32, 0)
 
 
 class Experiment(NamedTuple):
@@ -54,9 +59,13 @@ class Anatomy(NamedTuple):
 
 
 def dissect(measure: Measure, runner: Runner, problem: GemmProblem, tiling: Tiling | None) -> Anatomy | None:
-    """Without a tiling, as for a closed library, only the strides can be changed."""
-    chain = {ALIGNMENT: aligned(problem), STRIDES: staggered(problem)}
-    chain |= {PADDING: tiling.whole_tiles(problem), WAVE: tiling.whole_waves(problem)} if tiling else {}
+    """There is no tiling for a closed library."""
+    chain = {ALIGNMENT: aligned(problem)}
+    if tiling:
+        chain |= {STRIDES: staggered(problem), PADDING: tiling.whole_tiles(problem), WAVE: tiling.whole_waves(problem)}
+    else:
+        whole = whole_vectors(problem)
+        chain |= {LENGTHS: whole, STRIDES: staggered(whole.problem), QUANTA: _USUAL.whole_tiles(problem)}
     cases = [Case.of(problem), *chain.values(), *([tiling.smallest(problem)] if tiling else [])]
     first, *others = measure(Run(runner, case) for case in cases)
     if not first:
@@ -91,7 +100,8 @@ class Part(NamedTuple):
 def split_loss(slow: Anatomy, fast: Anatomy) -> list[Part]:
     """The parts add up to the whole loss."""
     flops, parts = slow.problem.flops, []
-    for cause in (PADDING, WAVE, ALIGNMENT, STRIDES, LAUNCH):
+    closed = [cause for cause in (LENGTHS, QUANTA) if cause in slow.experiments | fast.experiments]
+    for cause in (PADDING, WAVE, ALIGNMENT, *closed, STRIDES, LAUNCH):
         found = [(e.noise, a.cost) for a in (slow, fast) if (e := a.experiments.get(cause))]
         noise = max((share * cost for share, cost in found), default=slow.noise * slow.cost) * flops
         parts.append(Part(cause, slow.cost_of(cause) * flops, fast.cost_of(cause) * flops, noise))
@@ -122,20 +132,35 @@ def drops(problems: list[GemmProblem], readings: list[Reading | None]) -> list[t
 
 
 class Multiple(NamedTuple):
-    """From moving only the leading dimensions of a fast size."""
+    """From changing one thing in a fast size."""
 
-    elements: int  # the least multiple that wins back most of the fall; 1 if there is no fall
-    kept: dict[int, float]  # of the speed, with that many elements added
+    kept: dict[int, float]  # of the speed, when that thing is a multiple of so many elements and of no more
+    noise: float
+
+    @property
+    def elements(self) -> int:
+        """The multiple that best parts the slow from the fast; 1 if none does."""
+        shares = list(self.kept.values())
+        steps = [(min(shares[at:]) - max(shares[:at]), elements) for at, elements in enumerate(self.kept) if at]
+        gain, elements = max(steps, default=(0, 1))
+        return elements if gain > max(LEAST_DROP, 4 * self.noise) else 1
 
 
-def multiple_that_matters(measure: Measure, runner: Runner, problem: GemmProblem) -> Multiple | None:
-    def run(shift: int) -> Run:
-        return Run(runner, Case.of(problem, lambda length: round_up(length, 64) + shift))
+def multiples(measure: Measure, runner: Runner, problem: GemmProblem) -> dict[str, Multiple]:
+    """Lines are moved apart with the sizes kept, and cut short with their places kept. Neither adds a tile."""
+    found = {}
+    sides = {name: round_up(side, 2 * MULTIPLES[-1]) for name, side in line_sides(problem).items()}
+    whole = Case.of(problem, **sides)
 
-    base, *shifted = measure(map(run, (0, *_SHIFTS)))
-    if not base:
-        return None
-    kept = {shift: base.seconds / reading.seconds for shift, reading in zip(_SHIFTS, shifted, strict=True) if reading}
-    if (fall := 1 - min(kept.values(), default=1)) < max(LEAST_DROP, 4 * base.noise):
-        return Multiple(1, kept)
-    return Multiple(next((shift for shift, share in kept.items() if share > 1 - (1 - _MOST) * fall), 64), kept)
+    def moved(shift: int) -> Case:
+        return Case.of(whole.problem, lambda length: length + shift)
+
+    def cut(shift: int) -> Case:
+        return Case.of(problem, lambda length: length + shift, **{name: side - shift for name, side in sides.items()})
+
+    for name, change in {"leading dimensions": moved, "row lengths": cut}.items():
+        base, *changed = measure(Run(runner, change(shift)) for shift in (0, *MULTIPLES))
+        if base:
+            kept = {by: min(1, base.seconds / r.seconds) for by, r in zip(MULTIPLES, changed, strict=True) if r}
+            found[name] = Multiple(kept, base.noise)
+    return found

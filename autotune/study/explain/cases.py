@@ -6,11 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from autotune.kernels.expr import ceil_div, round_up
-from autotune.kernels.gemm.problem import ALIGNMENT, GemmProblem
+from autotune.kernels.gemm.problem import ALIGNMENT, GemmProblem, Shape
 from autotune.kernels.gemm.schedule import Scheduled
 from autotune.kernels.gemm.variant import GemmVariant
 
 CACHE_LINE = 128  # bytes
+_SIDES = Shape(*Shape._fields)
 
 
 class Case(NamedTuple):
@@ -40,6 +41,16 @@ class Case(NamedTuple):
 
 def aligned(problem: GemmProblem) -> Case:
     return Case.of(problem, lambda length: round_up(length, ALIGNMENT // problem.itemsize))
+
+
+def line_sides(problem: GemmProblem) -> dict[str, int]:
+    """The sides that some operand's contiguous lines run along."""
+    return {side: getattr(problem, side) for side in sorted(problem.lines(name, _SIDES)[1] for name in "abc")}
+
+
+def whole_vectors(problem: GemmProblem) -> Case:
+    width = ALIGNMENT // problem.itemsize
+    return Case.of(problem, **{name: round_up(side, width) for name, side in line_sides(problem).items()})
 
 
 def staggered(problem: GemmProblem, **sides: int) -> Case:

@@ -15,16 +15,17 @@ from autotune.search.space import Pins
 from autotune.study.explain import words
 from autotune.study.explain.anatomy import (
     LAUNCH,
+    MULTIPLES,
     REMAINDER,
     Anatomy,
     Part,
     dissect,
     main_cause,
-    multiple_that_matters,
+    multiples,
     split_loss,
 )
 from autotune.study.explain.cases import Case, Tiling, aligned, nearest_fast, staggered
-from autotune.study.explain.lab import Lab, Run
+from autotune.study.explain.lab import Lab, Run, Runner
 from autotune.study.explain.subject import fixed_kernel, tuned_for
 from autotune.study.findings import Bars, Findings, Section, Table
 
@@ -139,20 +140,25 @@ def explain_size(device: Device, problem: GemmProblem, root: Path, pins: Pins, b
     if retuned := tuned_for(device, problem, root, (started + budget - time.monotonic()) / 2):
         lab.configs["retuned"] = retuned
     cures, data["cures"] = _cure_section(lab, slow)
-    multiples, data["multiples"] = multiples_section(lab, fast, fixed.tiling)
+    which, data["multiples"] = multiples_section(lab, fast, fixed.tiling)
     kernel = Section("The kernel", [f"The fixed kernel is {fixed.origin}: {spell(fixed.config)}"])
-    sections = [loss, cures, multiples, *_vendor_section(lab, problem, fast), kernel]
+    sections = [loss, cures, which, *_vendor_section(lab, problem, fast), kernel]
     return Findings(f"GEMM {problem}", sections, data | {"config": fixed.config, "readings": lab.readings})
 
 
-def multiples_section(lab: Lab, fast: GemmProblem, tiling: Tiling) -> tuple[Section, dict[str, int]]:
-    found = {
-        name: multiple
-        for name, multiple in [
-            ("the fixed kernel", multiple_that_matters(lab, "fixed", fast)),
-            (lab.vendor or "", multiple_that_matters(lab, "vendor", fast)),
-        ]
-        if multiple
-    }
+def multiples_section(lab: Lab, fast: GemmProblem, tiling: Tiling) -> tuple[Section, dict[str, Any]]:
+    runners: dict[str, Runner] = {"the fixed kernel": "fixed", lab.vendor or "": "vendor"}
+    found = {name: each for name, runner in runners.items() if (each := multiples(lab, runner, fast))}
     sentences = [words.tile_multiples(tiling), *(words.multiple(name, m, fast.itemsize) for name, m in found.items())]
-    return Section("Which multiple matters", sentences), {name: m.elements for name, m in found.items()}
+    rows = [
+        (name, what, *(f"{m.kept[elements]:.0%}" if elements in m.kept else "" for elements in MULTIPLES))
+        for name, each in found.items()
+        for what, m in each.items()
+    ]
+    header = ("kernel", "changed", *(f"x{elements}" for elements in MULTIPLES))
+    legend = "The speed that a fast size keeps when one thing is changed to an odd multiple of so many elements:"
+    data = {
+        name: {what: {"elements": m.elements, "kept": m.kept} for what, m in each.items()}
+        for name, each in found.items()
+    }
+    return Section("Which multiple matters", [*sentences, legend, Table(header, rows, header[2:])]), data

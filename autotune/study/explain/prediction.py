@@ -10,13 +10,14 @@ from autotune.kernels.expr import ceil_div
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.schedule import Scheduled
+from autotune.kernels.gemm.tensor import TensorVariant
 from autotune.kernels.space import Config
 from autotune.study.explain.anatomy import Measure
 from autotune.study.explain.cases import Case
 from autotune.study.explain.lab import Run
 
 CALIBRATION = 5  # sizes
-_SCALES = np.geomspace(0.5, 2, 13).tolist()  # of the moving sides, for sizes to calibrate on
+_SCALES = 17  # to choose them from
 
 
 def terms(device: Device, problem: GemmProblem, config: Config) -> list[float]:
@@ -29,10 +30,11 @@ def terms(device: Device, problem: GemmProblem, config: Config) -> list[float]:
     steps = tiles * deal.steps + shares * deal.share  # of the busiest unit
     alone = -tiles % together * deal.steps  # steps for which that unit has room for more
     misaligned = not {"a", "b"} <= set(problem.aligned)
+    feed = variant.feed if isinstance(variant, TensorVariant) and variant.feed.itemsize == 2 else None
     return [
         1,
         steps,
-        steps * misaligned,
+        feed.seconds(problem.shape) if feed else steps * misaligned,
         tiles + shares if deal.cut else alone,
         (tiles + shares) * ("c" not in problem.aligned),
     ]
@@ -43,7 +45,9 @@ def calibration_sizes(
 ) -> list[GemmProblem]:
     """Sizes outside the sweep whose terms differ the most, so that each cost is told from the others."""
     swept, middle = set(problems), problems[len(problems) // 2]
-    sides = {max(1, round(getattr(middle, moving[0]) * scale / 32)) * 32 + odd for scale in _SCALES for odd in (0, 1)}
+    first, last = (getattr(problem, moving[0]) for problem in (problems[0], problems[-1]))
+    scales = np.geomspace(first / 2, 1.5 * last + 64, _SCALES).tolist()
+    sides = {max(1, round(scale / 32)) * 32 + odd for scale in scales for odd in (0, 1)}
     others = [Case.of(middle, **dict.fromkeys(moving, side)).problem for side in sorted(sides)]
     others = [p for p in others if p not in swept and GEMM.plan(device, p, config)]
     rows = np.array([terms(device, p, config) for p in others], float).reshape(len(others), -1)

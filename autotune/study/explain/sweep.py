@@ -13,7 +13,7 @@ from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.space import spell
 from autotune.search.space import Pins
 from autotune.study.explain import words
-from autotune.study.explain.anatomy import ALIGNMENT, REMAINDER, STRIDES, Measure, dissect, drops, main_cause
+from autotune.study.explain.anatomy import REMAINDER, Measure, dissect, drops, main_cause
 from autotune.study.explain.cases import Case, Tiling, nearest_fast
 from autotune.study.explain.lab import Lab, Reading, Run, Runner
 from autotune.study.explain.one_size import multiples_section
@@ -25,7 +25,7 @@ _CURVES: tuple[Runner, ...] = ("vendor", "fixed", "dispatch")
 _FIRST_POINTS = 4  # that are timed whatever the budget, to learn the pace
 _MOST_POINTS = 64  # at a time
 _MOST_MARKS = 7
-UNTESTED, CLOSED = "not tested: the budget ran out", "not the strides"
+UNTESTED = "not tested: the budget ran out"
 
 
 class Drop(NamedTuple):
@@ -45,7 +45,7 @@ def explain_drops(
     tiling: Tiling | None,
     in_time: Callable[[], bool] = lambda: True,
 ) -> Iterator[Drop]:
-    """The deepest first. A closed library's drop is pinned on its strides only if padding them undoes most of it."""
+    """The deepest first. For a closed library, or where no experiment explains a drop, all of them are shown."""
     for before, after in drops(problems, readings):
         old, new = (problems[p].flops / r.seconds for p in (before, after) if (r := readings[p]))
         cause, evidence = UNTESTED, ""
@@ -54,8 +54,7 @@ def explain_drops(
         )
         if fast and slow:
             cause = main_cause(slow, fast) or REMAINDER
-            cause = cause if tiling or cause in (ALIGNMENT, STRIDES) else CLOSED
-            shown = [e for e in slow.experiments.values() if cause in (e.cause, CLOSED)]
+            shown = [e for e in slow.experiments.values() if cause in (e.cause, REMAINDER) or not tiling]
             evidence = "; ".join(map(words.evidence, shown))
         yield Drop(runner, before, after, new / old, cause, evidence)
 
@@ -120,7 +119,7 @@ def explain_sweep(
         *explain_drops(lab, "vendor", problems, curves["vendor"], None, lambda: time.monotonic() < deadline),
     ]
 
-    names: dict[Runner, str] = {"vendor": lab.vendor or "", "fixed": "one fixed kernel", "dispatch": "our dispatch"}
+    names: dict[Runner, str] = {"vendor": lab.vendor or "", "fixed": "fixed kernel", "dispatch": "our dispatch"}
     seconds = {runner: [r.seconds if r else math.nan for r in curve] for runner, curve in curves.items() if any(curve)}
     timed = [place for place, reading in enumerate(curves["dispatch"]) if reading]
 
@@ -128,12 +127,12 @@ def explain_sweep(
         return Series(name, [sides[p] for p in timed], [problems[p].flops / times[p] / 1e12 for p in timed])
 
     lines = [series(names[runner], times) for runner, times in seconds.items()]
-    lines.append(series("the fixed kernel, predicted", predicted)._replace(style="predicted"))
+    lines.append(series("fixed kernel, predicted", predicted)._replace(style="predicted"))
     marks = [
         Mark(
             sides[d.after],
             problems[d.after].flops / seconds[d.runner][d.after] / 1e12,
-            d.cause + f" ({len(g)} drops)" * (len(g) > 1),
+            f"{names[d.runner]}: {d.cause}" + f" ({len(g)} drops)" * (len(g) > 1),
         )
         for g in _grouped([drop for drop in found if drop.cause != UNTESTED])[:_MOST_MARKS]
         for d in g[:1]
@@ -152,7 +151,8 @@ def explain_sweep(
         len(timed) < len(sides)
     )
     notes += [
-        f"From {min(rates):.3g} to {max(rates):.3g} TFLOP/s with {line.name} (measured)."
+        f"{line.name.capitalize() if line.name.islower() else line.name}: "
+        f"{min(rates):.3g} to {max(rates):.3g} TFLOP/s (measured)."
         for line in lines[:-1]
         if (rates := [rate for rate in line.y if rate > 0])
     ]

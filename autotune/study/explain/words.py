@@ -1,7 +1,7 @@
 """What happened to a GEMM, in sentences."""
 
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.study.explain.anatomy import ALIGNMENT, PADDING, STRIDES, WAVE, Experiment, Multiple
+from autotune.study.explain.anatomy import ALIGNMENT, LENGTHS, PADDING, QUANTA, STRIDES, WAVE, Experiment, Multiple
 from autotune.study.explain.cases import CACHE_LINE, Case, Tiling
 
 _LINES = {True: "rows", False: "columns"}
@@ -28,8 +28,10 @@ def pitches(case: Case) -> str:
 def change(experiment: Experiment) -> str:
     after = experiment.after
     return {
-        ALIGNMENT: f"the same size with {pitches(after)}",
-        STRIDES: f"the same size with {pitches(after) or 'no padding'}",
+        ALIGNMENT: f"rows padded to {pitches(after)}",
+        LENGTHS: f"{size(after.problem)}, whose rows also end on 16 bytes",
+        STRIDES: f"rows staggered by {pitches(after) or 'no padding'}",
+        QUANTA: f"{size(after.problem)}, which usual tiles divide",
         PADDING: f"{size(after.problem)}, in whole tiles",
         WAVE: f"{size(after.problem)}, in fuller waves",
     }[experiment.cause]
@@ -79,15 +81,14 @@ def happened(cause: str, problem: GemmProblem, tiling: Tiling) -> str:
     return _alignment(problem) if cause == ALIGNMENT else (_edges if cause == PADDING else _waves)(problem, tiling)
 
 
-def multiple(name: str, found: Multiple, itemsize: int) -> str:
-    if found.elements == 1:
-        return f"For {name}, no leading dimension is slower than a multiple of 64 beyond the noise (measured)."
-    instead = ", not of 32" * (found.elements != 32)
-    return (
-        f"For {name}, leading dimensions should be multiples of {found.elements} ({found.elements * itemsize} bytes)"
-        f"{instead}: with nothing else changed, it keeps {min(found.kept.values()):.0%} of its speed at worst, and "
-        f"{found.kept.get(found.elements, 1):.0%} at an odd multiple of {found.elements} (measured)."
-    )
+def multiple(name: str, found: dict[str, Multiple], itemsize: int) -> str:
+    wishes = [
+        f"{what} should be multiples of {m.elements} ({m.elements * itemsize} bytes)"
+        + " rather than of 32" * (m.elements != 32)
+        for what, m in found.items()
+        if m.elements > 1
+    ]
+    return f"For {name}, {'; '.join(wishes) or 'the alignment of rows makes little difference'} (measured)."
 
 
 def tile_multiples(tiling: Tiling) -> str:
