@@ -12,7 +12,7 @@ from autotune.errors import CompileError, TrialError
 from autotune.search.worker import Worker
 
 COMPILE_SECONDS = 60.0
-_MOST_WORKERS = 14  # each takes about 150 MB
+MOST_COMPILERS = 14  # each takes about 150 MB
 
 
 def all_done(builds: Iterable[Future[None]]) -> bool:
@@ -26,10 +26,10 @@ def require_built(builds: Iterable[Future[None]]) -> None:
 
 
 class Builder:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, most: int = MOST_COMPILERS) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.device = device
-        self.slots = max(1, min(_MOST_WORKERS, cores - 2 if device.kind == "gpu" and cores > 4 else cores))
+        self.slots = max(1, min(most, cores - 2 if device.kind == "gpu" and cores > 4 else cores))
         self._workers = [Worker() for _ in range(self.slots)]
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self._workers:

@@ -12,7 +12,7 @@ from autotune.errors import CompileError, Error, TrialError, WrongResultError
 from autotune.kernels.family import Family
 from autotune.kernels.space import Config, fingerprint
 from autotune.search import trials
-from autotune.search.builder import Builder, require_built
+from autotune.search.builder import MOST_COMPILERS, Builder, require_built
 from autotune.search.timing import Timing
 from autotune.search.worker import Worker
 from autotune.store.entries import make_entry, state_of
@@ -34,9 +34,9 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, family: Family[Any], device: Device) -> None:
+    def __init__(self, family: Family[Any], device: Device, compilers: int = MOST_COMPILERS) -> None:
         self.family, self.device = family, device
-        self.builder, self._worker = Builder(device), Worker()
+        self.builder, self._worker = Builder(device, compilers), Worker()
         self._background = ThreadPoolExecutor(1)
         self._sound: set[object] = set()  # what has passed on awkward problems
 

@@ -14,7 +14,7 @@ from autotune.backends.interface import require_memory
 from autotune.errors import InputError, TableError
 from autotune.kernels.family import Family
 from autotune.kernels.space import Config
-from autotune.search.builder import COMPILE_SECONDS
+from autotune.search.builder import COMPILE_SECONDS, MOST_COMPILERS
 from autotune.search.hunt import Hunt
 from autotune.search.judge import Judge, Verdict
 from autotune.search.log import TrialLog
@@ -37,6 +37,7 @@ class Settings:
     sampler: str = "default"
     seed: int = 0
     pins: Pins = field(default_factory=dict)
+    compilers: int = MOST_COMPILERS  # at once
 
     def __post_init__(self) -> None:
         if not (
@@ -100,7 +101,7 @@ class Tuner:
     def run(self, report: Callable[[Progress], None], started: float) -> Iterator[Outcome]:
         """Untuned problems go first, then the least tried, so the same command goes on where it stopped."""
         deadline, least = started + self.settings.budget, _LEAST_SECONDS[self.device.kind]
-        with Judge(self.family, self.device) as judge:
+        with Judge(self.family, self.device, self.settings.compilers) as judge:
             for problem in self.problems:
                 left = deadline - time.monotonic()
                 if self._reached and left < least / 2:

@@ -110,12 +110,18 @@ def split_loss(slow: Anatomy, fast: Anatomy) -> list[Part]:
 
 
 def main_cause(slow: Anatomy, fast: Anatomy | None = None) -> str | None:
-    """Of the loss against `fast` or, with none, of all that the experiments could win back."""
+    """Of the loss against `fast` or, with none, of all that the experiments could win back.
+
+    The remainder is named only if it is twice the largest part that has a name.
+    """
     if fast is None:
         found = [e for e in slow.experiments.values() if e.counts and e.gain > 1 + LEAST_DROP]
         return max(found, key=lambda e: e.cost).cause if found else None
-    worst = max(split_loss(slow, fast), key=lambda part: part.loss)
-    return worst.cause if worst.counts and worst.loss > 0 else None
+    *named, remainder = split_loss(slow, fast)
+    worst = max(named, key=lambda part: part.loss)
+    if worst.counts and worst.loss > max(0, remainder.loss / 2):
+        return worst.cause
+    return REMAINDER if remainder.counts and remainder.loss > 0 else None
 
 
 def drops(problems: list[GemmProblem], readings: list[Reading | None]) -> list[tuple[int, int]]:

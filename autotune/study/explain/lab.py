@@ -23,6 +23,7 @@ from autotune.study.explain.cases import Case
 from autotune.study.gemm_peers import gemm_peers
 
 Runner = Literal["fixed", "vendor", "dispatch", "retuned"]
+COMPILERS = 4  # at once, which keeps an explanation within 1 GB of host memory
 _AT_ONCE = 48  # stopwatches that take turns
 _REST_SECONDS = 0.15  # for a CPU's thread pools to stop spinning
 
@@ -54,7 +55,7 @@ class Lab:
         runs = list(runs)
         fresh = [run for run in dict.fromkeys(runs) if str(run) not in self.readings]
         plans = {run: self._plan(run) for run in fresh}
-        with contextlib.closing(Builder(self.device)) as builder:
+        with contextlib.closing(Builder(self.device, COMPILERS)) as builder:
             wait(builder.submit(source for plan in set(plans.values()) if plan for source in plan.sources))
         apart = self.device.kind != "gpu"  # there, the vendor's threads and ours would be in each other's way
         groups = [[run for run in fresh if (apart and run.runner == "vendor") == theirs] for theirs in (False, True)]

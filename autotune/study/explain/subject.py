@@ -16,6 +16,7 @@ from autotune.search.tuner import Settings, Tuner
 from autotune.store.dispatch import choose
 from autotune.store.table import Table
 from autotune.study.explain.cases import Tiling
+from autotune.study.explain.lab import COMPILERS
 
 _LEAST_SECONDS = {True: 2.0, False: 6.0}  # worth tuning for; by whether on a GPU
 _MOST_SECONDS = {True: 6.0, False: 15.0}
@@ -38,9 +39,8 @@ def tuned_for(device: Device, problem: GemmProblem, root: Path, seconds: float) 
         if ours.path.exists():  # its winners are where the search starts
             scratch.path.parent.mkdir(parents=True)
             shutil.copyfile(ours.path, scratch.path)
-        tuner = Tuner(
-            GEMM, device, [problem], scratch.root, Settings(min(seconds, _MOST_SECONDS[device.kind == "gpu"]))
-        )
+        settings = Settings(min(seconds, _MOST_SECONDS[device.kind == "gpu"]), compilers=COMPILERS)
+        tuner = Tuner(GEMM, device, [problem], scratch.root, settings)
         entries = [outcome.verdict.entry for outcome in tuner.run(lambda progress: None, time.monotonic())]
     return GEMM.variant(device, problem, entries[0].config).config if entries[0] else None
 

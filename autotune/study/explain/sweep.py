@@ -45,7 +45,7 @@ def explain_drops(
     tiling: Tiling | None,
     in_time: Callable[[], bool] = lambda: True,
 ) -> Iterator[Drop]:
-    """The deepest first. For a closed library, or where no experiment explains a drop, all of them are shown."""
+    """The deepest first. There is no tiling for a curve whose kernel may change."""
     for before, after in drops(problems, readings):
         old, new = (problems[p].flops / r.seconds for p in (before, after) if (r := readings[p]))
         cause, evidence = UNTESTED, ""
@@ -53,9 +53,7 @@ def explain_drops(
             (dissect(measure, runner, problems[p], tiling) for p in (before, after)) if in_time() else (None, None)
         )
         if fast and slow:
-            cause = main_cause(slow, fast) or REMAINDER
-            shown = [e for e in slow.experiments.values() if cause in (e.cause, REMAINDER) or not tiling]
-            evidence = "; ".join(map(words.evidence, shown))
+            cause, evidence = main_cause(slow, fast) or REMAINDER, words.losses(slow, fast)
         yield Drop(runner, before, after, new / old, cause, evidence)
 
 
@@ -87,7 +85,7 @@ def _drop_table(found: Sequence[Drop], sides: Sequence[int], names: dict[Runner,
         listed = sorted(sides[drop.after] for drop in group)
         return ", ".join(map(str, listed[:6])) + f" and {len(listed) - 6} more" * (len(listed) > 6)
 
-    header = ("curve", "cause", "drops at", "deepest", "experiment there", "basis")
+    header = ("curve", "cause", "drops at", "deepest", "parts of that loss, and their experiments", "basis")
     rows = [
         (
             names[g[0].runner],
@@ -114,9 +112,11 @@ def explain_sweep(
     calibration, predicted = predict(lab, device, fixed.config, problems, moving)
     curves = _time_curves(lab, problems, deadline - 0.3 * (deadline - time.monotonic()))
     multiples, elements = multiples_section(lab, fast, fixed.tiling)
+    tilings: dict[Runner, Tiling | None] = {"fixed": fixed.tiling, "vendor": None, "dispatch": None}
     found = [
-        *explain_drops(lab, "fixed", problems, curves["fixed"], fixed.tiling, lambda: time.monotonic() < deadline),
-        *explain_drops(lab, "vendor", problems, curves["vendor"], None, lambda: time.monotonic() < deadline),
+        drop
+        for runner, tiling in tilings.items()
+        for drop in explain_drops(lab, runner, problems, curves[runner], tiling, lambda: time.monotonic() < deadline)
     ]
 
     names: dict[Runner, str] = {"vendor": lab.vendor or "", "fixed": "fixed kernel", "dispatch": "our dispatch"}

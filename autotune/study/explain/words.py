@@ -1,7 +1,18 @@
 """What happened to a GEMM, in sentences."""
 
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.study.explain.anatomy import ALIGNMENT, LENGTHS, PADDING, QUANTA, STRIDES, WAVE, Experiment, Multiple
+from autotune.study.explain.anatomy import (
+    ALIGNMENT,
+    LENGTHS,
+    PADDING,
+    QUANTA,
+    STRIDES,
+    WAVE,
+    Anatomy,
+    Experiment,
+    Multiple,
+    split_loss,
+)
 from autotune.study.explain.cases import CACHE_LINE, Case, Tiling
 
 _LINES = {True: "rows", False: "columns"}
@@ -12,7 +23,7 @@ def size(problem: GemmProblem) -> str:
 
 
 def micros(seconds: float) -> str:
-    return f"{seconds * 1e6:,.{1 if seconds < 1e-3 else 0}f} us"
+    return f"{seconds * 1e6:z,.{1 if seconds < 1e-3 else 0}f} us"
 
 
 def gain(ratio: float, noise: float) -> str:
@@ -41,6 +52,13 @@ def evidence(experiment: Experiment) -> str:
     return f"{change(experiment)}: {gain(experiment.gain, experiment.noise)}"
 
 
+def losses(slow: Anatomy, fast: Anatomy) -> str:
+    """The parts of a loss that are beyond the noise, the largest first."""
+    parts = sorted((part for part in split_loss(slow, fast) if part.counts and part.loss > 0), key=lambda p: -p.loss)
+    shown = {cause: f" ({evidence(experiment)})" for cause, experiment in slow.experiments.items()}
+    return "; ".join(f"{part.cause} {micros(part.loss)}{shown.get(part.cause, '')}" for part in parts)
+
+
 def _edges(problem: GemmProblem, tiling: Tiling) -> str:
     facts = [
         f"{side} {name} need {count} {piece}{'s' * (count > 1)} of {tile}; the last is {side % tile}/{tile} full."
@@ -64,12 +82,9 @@ def _waves(problem: GemmProblem, tiling: Tiling) -> str:
 
 
 def _alignment(problem: GemmProblem) -> str:
-    facts = [
-        f"{name.upper()}'s {_LINES[problem.row_major(name)]} are {problem.lines(name)[1] * problem.itemsize:,} bytes"
-        for name in "abc"
-        if name not in problem.aligned
-    ]
-    return f"{', '.join(facts)} long. That is no multiple of 16, which rules out the widest loads and stores."
+    lengths = {name: problem.lines(name)[1] * problem.itemsize for name in "abc" if name not in problem.aligned}
+    facts = [f"{name.upper()}'s {_LINES[problem.row_major(name)]} are {n:,} bytes long" for name, n in lengths.items()]
+    return f"{', '.join(facts)}. That is no multiple of 16, which rules out the widest loads and stores."
 
 
 def happened(cause: str, problem: GemmProblem, tiling: Tiling) -> str:
