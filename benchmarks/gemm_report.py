@@ -85,7 +85,7 @@ def draw(cliffs: dict[str, list[Result]]) -> None:
     for axes in grid[:, 0]:
         axes.set_ylim(bottom=0)
     grid[0, 0].legend(loc="lower left")
-    figure.savefig(PAGE.with_name("cliff.png"), dpi=90)
+    figure.savefig(PAGE.parent / "charts/cliff.png", dpi=90)
 
 
 def main(folder: Path) -> None:
@@ -100,7 +100,7 @@ def main(folder: Path) -> None:
             ["set", "sizes", "peer", "geometric mean", "worst", "tuning, s a size"],
             (summary_row(name, *run) for name, run in runs.items()),
         ),
-        "## The cliff\n\n![Throughput as one side moves through 992 to 1088](cliff.png)\n",
+        "## The cliff\n\n![Throughput as one side moves through 992 to 1088](charts/cliff.png)\n",
         table(
             ["set", "sizes tuned", "the faster at 1024³, TFLOP/s", "we keep", "at", "cuBLAS keeps"],
             (cliff_row(name, document["results"], tuning) for name, (document, tuning) in cliffs.items()),
