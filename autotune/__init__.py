@@ -1,6 +1,6 @@
 """Generates OpenCL and CUDA kernels, tunes them for your device, and loads the winners.
 
-The names in `__all__` are the whole public interface; the subpackages are internal.
+The names in `__all__`, and `autotune.torch`, are the whole public interface; the subpackages are internal.
 """
 
 from importlib import import_module
@@ -29,8 +29,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "fft":
-        return import_module("autotune.fft")
+    if name in ("fft", "torch"):
+        return import_module(f"autotune.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'autotune' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"autotune.{_HOMES[name]}"), name)

@@ -22,8 +22,10 @@ class CupySite(QuickSite):
         require_home(self.context.device, device)
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
+        if like.data.device_id == cupy.cuda.runtime.getDevice():
+            return cupy.ndarray(shape, dtype or like.dtype)
         with like.device:
-            return cupy.empty(shape, dtype or like.dtype)
+            return cupy.ndarray(shape, dtype or like.dtype)
 
     def cast(self, array: Array, dtype: str) -> Array:
         with array.device:

@@ -33,21 +33,23 @@ class _Caller:
         self._device, self._policy, self._only = device, policy, only
         self._signatures: dict[type, Callable[[Array], tuple[int, Hashable]]] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
+        self._results: dict[Hashable, Callable[[Array], Array]] = {}  # each allocates an `out`, given `a`
 
     def call(self, a: Array, b: Array, out: Array, alpha: float, beta: float) -> Array:
-        if (signature := self._signatures.get(type(out))) and alpha:
+        if (signature := self._signatures.get(type(a))) and alpha:
             try:
-                (at_a, like_a), (at_b, like_b), (at_out, like_out) = signature(a), signature(b), signature(out)
+                (at_a, like_a), (at_b, like_b) = signature(a), signature(b)
+                result = self._results[like_a, like_b] if out is None else None
+                at_out, like_out = signature(out := result(a) if result else out)
                 shortcut = self._shortcuts[like_a, like_b, like_out]
             except (KeyError, AttributeError, RuntimeError):
                 pass
             else:
                 if shortcut(out, at_a, at_b, at_out, alpha, beta):
                     return out
-        site = open_site([a, b] if out is None else [out, a, b], self._device)
-        if out is None and isinstance(site, QuickSite):
-            return self.call(a, b, site.empty(a, _shapes(a.shape, b.shape)[0]), alpha, beta)
-        return self._call_in_full(site, a, b, out, alpha, beta)
+        return self._call_in_full(
+            open_site([a, b] if out is None else [out, a, b], self._device), a, b, out, alpha, beta
+        )
 
     def _call_in_full(self, site: Site, a: Array, b: Array, out: Array, alpha: float, beta: float) -> Array:
         dtype, policy = _common_dtype(site, a, b, out), self._policy()
@@ -74,10 +76,11 @@ class _Caller:
             direct = multiply(site, policy, left, right, c, alpha, beta)
         if direct and isinstance(site, QuickSite):
             if len(self._shortcuts) >= _MAX_SHORTCUTS:
-                self._shortcuts.clear()
-            self._signatures[type(out)] = site.signature
+                self._shortcuts, self._results = {}, {}
+            self._signatures[type(a)] = site.signature
             key = tuple(site.signature(array)[1] for array in (a, b, out))
             self._shortcuts[key] = _shortcut(site, direct, left, right, c)
+            self._results[key[:2]] = functools.partial(site.empty, shape=shape)
         return out
 
 

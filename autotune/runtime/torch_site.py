@@ -24,7 +24,7 @@ class TorchSite(QuickSite):
         if any(array.layout != torch.strided or array.is_neg() for array in arrays):
             raise OperandTypeError("tensors must be plain strided ones: not sparse, and not lazily negated")
         if torch.is_grad_enabled() and any(array.requires_grad for array in arrays):
-            raise InputError("this call records no gradient; detach the tensors, or use torch.no_grad()")
+            raise InputError("this call records no gradient; use autotune.torch, torch.no_grad(), or detached tensors")
         return (cls if arrays[0].is_cuda else TorchHostSite)(arrays, device)
 
     def __init__(self, arrays: Sequence[Array], device: DeviceLike) -> None:
