@@ -1,6 +1,6 @@
 import pytest
 
-from autotune.commands.problems import gemm_problems
+from autotune.commands.shape_lists import listed
 from autotune.errors import InputError
 from autotune.formats.sizes import parse_sizes
 from autotune.kernels.gemm.family import GEMM
@@ -29,7 +29,7 @@ def test_bad_sizes(text):
 
 def read(tmp_path, content):
     (path := tmp_path / "shapes.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return gemm_problems(None, path, "")
+    return listed("gemm", path, {})[0]
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,6 @@ def test_bad_shape_lists_name_the_cause(tmp_path, content, words):
 
 
 def test_deepbench(data):
-    problems = gemm_problems(None, data / "shapes" / "deepbench_gemm.csv", "")
+    problems, _ = listed("gemm", data / "shapes" / "deepbench_gemm.csv", {})
     assert problems[0] == GEMM.problem((16, 1760, 1760))
     assert GEMM.problem((7000, 1760, 1760), layout="row,col") in problems

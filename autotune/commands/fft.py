@@ -4,7 +4,7 @@ import time
 
 from autotune.backends.discovery import select
 from autotune.commands import options as o
-from autotune.commands.problems import problems_of, usual_sizes
+from autotune.commands.problems import counted_problems, usual_sizes
 from autotune.kernels.fft.family import FFT
 from autotune.paths import tuned_folder
 
@@ -12,6 +12,7 @@ from autotune.paths import tuned_folder
 def fft(
     search: o.Search,
     size: o.SizeOption = None,
+    shapes: o.ShapesOption = None,
     dtype: o.DtypeOption = None,
     batch: o.BatchOption = None,
     points: o.PointsOption = None,
@@ -24,6 +25,6 @@ def fft(
     started = time.monotonic()
     from autotune.commands.tuning import run_tuning  # Optuna is slow to import
 
-    home, subject = select(device), o.Subject(size=size, dtype=dtype, batch=batch, points=points, inner=inner)
-    _, problems = problems_of(FFT, usual_sizes(FFT, home), subject)
-    run_tuning(FFT, home, problems, tuned_folder(tuned), search, started, as_json)
+    home, subject = select(device), o.Subject(None, size, shapes, dtype, batch=batch, points=points, inner=inner)
+    problems, counts = counted_problems(FFT, usual_sizes(FFT, home), subject)
+    run_tuning(FFT, home, problems, tuned_folder(tuned), search, started, as_json, counts)

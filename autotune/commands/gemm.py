@@ -4,7 +4,7 @@ import time
 
 from autotune.backends.discovery import select
 from autotune.commands import options as o
-from autotune.commands.problems import problems_of, usual_sizes
+from autotune.commands.problems import counted_problems, usual_sizes
 from autotune.kernels.gemm.family import GEMM
 from autotune.paths import tuned_folder
 
@@ -26,5 +26,5 @@ def gemm(
     from autotune.commands.tuning import run_tuning  # Optuna is slow to import
 
     home, subject = select(device), o.Subject(None, size, shapes, dtype, precision, layout, batch)
-    _, problems = problems_of(GEMM, usual_sizes(GEMM, home), subject)
-    run_tuning(GEMM, home, problems, tuned_folder(tuned), search, started, as_json)
+    problems, counts = counted_problems(GEMM, usual_sizes(GEMM, home), subject)
+    run_tuning(GEMM, home, problems, tuned_folder(tuned), search, started, as_json, counts)

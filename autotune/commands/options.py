@@ -29,7 +29,9 @@ SizeOption = Annotated[
         "For similarity without a table, generated samples.",
     ),
 ]
-ShapesOption = Annotated[Path | None, Option("--shapes", help="For gemm: a CSV file with the columns m, n and k.")]
+ShapesOption = Annotated[
+    Path | None, Option("--shapes", help="A CSV file with the columns m, n and k for gemm, or size for fft.")
+]
 DtypeOption = Annotated[
     str | None,
     Option(

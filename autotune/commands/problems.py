@@ -1,21 +1,17 @@
 """From a command's problem options to problems."""
 
 import math
-from pathlib import Path
+from collections import Counter
 from typing import Any
 
 from msgspec.structs import replace
 
 from autotune.backends.device import Device
-from autotune.commands import output
 from autotune.commands.options import OnTree, Subject, given
+from autotune.commands.shape_lists import listed
 from autotune.errors import InputError
-from autotune.formats.shapes import Row, read_shapes
 from autotune.formats.sizes import parse_sizes
 from autotune.kernels.family import Family
-from autotune.kernels.fft.family import FFT
-from autotune.kernels.gemm.family import GEMM
-from autotune.kernels.gemm.problem import GemmProblem
 
 ONE_SIZE = "1024"
 _USUAL_SIZES = {  # on a GPU, and on a CPU
@@ -23,10 +19,6 @@ _USUAL_SIZES = {  # on a GPU, and on a CPU
     "fft": ("64:16777216:x2", "256,1024,4096"),
     "similarity": ("4096", "1024"),
 }
-_OPTIONS = ("dtype", "precision", "layout")
-_TRANSPOSES = ("transb", "transa")
-_COLUMNS = (*_OPTIONS, "batch", *_TRANSPOSES)
-_LAYOUTS = dict.fromkeys(("n", "false", "no", "0"), "row") | dict.fromkeys(("t", "c", "true", "yes", "1"), "col")
 
 
 def usual_sizes(family: Family[Any], device: Device) -> str:
@@ -35,48 +27,28 @@ def usual_sizes(family: Family[Any], device: Device) -> str:
 
 def problems_of(family: Family[Any], usual: str, subject: Subject, *more: OnTree) -> tuple[Family[Any], list[Any]]:
     """The problems, and the family that has their data. An option that the family lacks is an error."""
+    if family.name != "similarity":
+        return family, counted_problems(family, usual, subject, *more)[0]
     options = given(subject, *more)
-    sizes = options.pop("size", None)
-    if family.name == "similarity":
-        table = options.pop("table", None)
-        if bool(table) != ("tree" in options) or (table and sizes):
-            raise InputError("similarity takes a TABLE and its --tree; or neither, for --size generated samples")
-        return family.subjects([table] if table else parse_sizes(",".join(sizes or [usual])), **options)
-    return family, list(dict.fromkeys((_fft_problems if family is FFT else _gemm_problems)(sizes, usual, **options)))
+    sizes, table = options.pop("size", None), options.pop("table", None)
+    if bool(table) != ("tree" in options) or (table and sizes):
+        raise InputError("similarity takes a TABLE and its --tree; or neither, for --size generated samples")
+    return family.subjects([table] if table else parse_sizes(",".join(sizes or [usual])), **options)
 
 
-def _fft_problems(sizes: list[str] | None, usual: str, points: int | None = None, **options: Any) -> list[Any]:
-    problems = [FFT.problem(size, **options) for size in parse_sizes(",".join(sizes or [usual]))]
-    if points is None:
-        return problems
-    if points < 1 or "batch" in options:
-        raise InputError("--points must be at least 1, and takes the place of --batch")
-    return [
-        replace(problem, batch=max(1, points // (math.prod(problem.shape) * problem.inner))) for problem in problems
-    ]
-
-
-def _gemm_problems(sizes: list[str] | None, usual: str, shapes: Path | None = None, **options: Any) -> list[Any]:
-    GEMM.problem(1, **options)  # so that a bad option is not blamed on a row of the file
+def counted_problems(
+    family: Family[Any], usual: str, subject: Subject, *more: OnTree
+) -> tuple[list[Any], Counter[Any]]:
+    """The problems of sizes and of a shape list, and how often the list says that each was met."""
+    options = given(subject, *more)
+    sizes, shapes = options.pop("size", None), options.pop("shapes", None)
+    points = options.pop("points", None) if family.name == "fft" else None
+    family.problem(1, **options)  # so that a bad option is not blamed on a row of the file
     typed = parse_sizes(",".join(sizes or [usual])) if sizes or not shapes else []
-    rows = read_shapes(shapes, "mnk", _COLUMNS) if shapes else []
-    if ignored := [name for row in rows[:1] for name in row.cells if name and name not in ("m", "n", "k", *_COLUMNS)]:
-        output.note(f"{shapes}: passing over the columns {ignored}; beside m, n and k, {', '.join(_COLUMNS)} are read.")
-    return [*(GEMM.problem(size, **options) for size in typed), *(_listed(row, options) for row in rows)]
-
-
-def _listed(row: Row, options: dict[str, Any]) -> GemmProblem:
-    """With BLAS's columns transA and transB, a row is column-major as in BLAS, so A and B change places."""
-    try:
-        m, n, k = map(row.integer, "mnk")
-        options = options | {name: row.cells[name] for name in _OPTIONS if row.cells.get(name)}
-        if row.cells.get("batch"):
-            options["batch"] = row.integer("batch")
-        if row.cells.keys() & _TRANSPOSES:
-            layouts = [_LAYOUTS.get(row.cells.get(name) or "n", "") for name in _TRANSPOSES]
-            if not all(layouts) or row.cells.get("layout"):
-                raise InputError("transA and transB must be N or T, and cannot stand with a layout")
-            m, n, options["layout"] = n, m, layouts
-        return GEMM.problem((m, n, k), **options)
-    except InputError as error:
-        raise InputError(f"{row.place}: {error}") from None
+    rows, counts = listed(family.name, shapes, options) if shapes else ([], Counter())
+    problems = [*(family.problem(size, **options) for size in typed), *rows]
+    if points is not None:
+        if points < 1 or "batch" in options or counts:
+            raise InputError("--points must be at least 1, and takes the place of --batch and of recorded batches")
+        problems = [replace(p, batch=max(1, points // (math.prod(p.shape) * p.inner))) for p in problems]
+    return list(dict.fromkeys(problems)), counts

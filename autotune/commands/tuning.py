@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,10 @@ def run_tuning(
     search: Search,
     started: float,
     as_json: bool,
+    counts: Mapping[Any, int] | None = None,
 ) -> None:
     settings = _settings(search, device, len(problems))
-    job = Tuner(family, device, problems, root, settings)
+    job = Tuner(family, device, problems, root, settings, counts)
     limits = [f"a budget of {settings.budget:g} s"] * (settings.budget < math.inf)
     limits += [f"up to {settings.trials} trials a size"] * (settings.trials < math.inf)
     sizes = f"{len(job.problems)} size{'s' * (len(job.problems) > 1)}"

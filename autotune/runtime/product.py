@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from autotune.backends.interface import Context, View
 from autotune.kernels import arrays
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import ALIGNMENT, GemmProblem, Shape, Storage, describe
 from autotune.kernels.plan import Bound, Plan
+from autotune.runtime.record import recorded
 from autotune.runtime.sites import Site
 from autotune.store import dispatch
 from autotune.store.table import AFTER_CHANGE
@@ -116,7 +119,8 @@ def _bind(
     for name, storage in zip("abc", stored, strict=True):
         sizes |= {f"ld{name}": storage.pitch, f"step_{name}": storage.step}
     problem = describe(Shape(m, n, max(k, 1), batch), dtype, policy.precision, stored, offsets)
-    return policy.plan(context, problem, sizes).bind(context, sizes)
+    bound = policy.plan(context, problem, sizes).bind(context, sizes)
+    return recorded(bound, GEMM.name, asdict(problem) | {"aligned": problem.aligned or "none"}) if k else bound
 
 
 AFTER_CHANGE.append(_bind.cache_clear)

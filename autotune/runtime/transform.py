@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.backends.interface import Context, View, dense_strides, require_memory
 from autotune.kernels import arrays
@@ -12,6 +14,7 @@ from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.plan import Bound, Plan
 from autotune.kernels.space import Config
 from autotune.runtime.fft_request import Course
+from autotune.runtime.record import recorded
 from autotune.runtime.sites import Site
 from autotune.store import dispatch
 
@@ -35,7 +38,8 @@ class Plans:
             if len(self._bound) >= _MOST_PLANS or self._table_bytes > device.memory_bytes // _TABLE_SHARE:
                 self._bound, self._table_bytes = {}, 0
                 self._on_drop()
-            bound = self._bound[context, problem] = plan.bind(context, problem.sizes)
+            cells = asdict(problem) | {"size": problem.size}
+            bound = self._bound[context, problem] = recorded(plan.bind(context, problem.sizes), FFT.name, cells)
             self._table_bytes += bound.table_bytes
         return bound
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
@@ -27,6 +27,7 @@ _DEFAULTS = 5  # builds among the seeds
 _FINALISTS = 3
 _FINALS = 5  # at most, if all finalists keep failing on other shapes
 _RUNS_IN_A_FINAL = 6
+_LAUNCH_SECONDS = 3e-6
 _LEAST_SECONDS = {"gpu": 2.0, "cpu": 6.0, "simulator": 6.0}  # worth giving to one problem
 
 
@@ -71,10 +72,19 @@ class Outcome:
 
 
 class Tuner:
-    """Whatever can be refused is refused on construction."""
+    """Whatever can be refused is refused on construction.
+
+    With `counts` of how often an application met each problem, the budget goes where the application's time does.
+    """
 
     def __init__(
-        self, family: Family[Any], device: Device, problems: Sequence[Any], root: Path, settings: Settings
+        self,
+        family: Family[Any],
+        device: Device,
+        problems: Sequence[Any],
+        root: Path,
+        settings: Settings,
+        counts: Mapping[Any, int] | None = None,
     ) -> None:
         self.family, self.device, self.settings = family, device, settings
         self.table = Table(root, device.key, family)
@@ -88,10 +98,23 @@ class Tuner:
         }
         self.table.require_writable()
         effort = {problem: len(TrialLog(family, device, problem).read()) for problem in self._tuned & set(problems)}
-        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: effort.get(problem, -1))
+        self._weights = {p: max(1, counts.get(p, 1)) * self._least_run(p) if counts else 1.0 for p in problems}
+        self.problems = sorted(self._weights, key=lambda p: (effort.get(p, 0) / self._weights[p], -self._weights[p]))
+        self.problems.sort(key=self._tuned.__contains__)
         self._reached = 0
         self._built: dict[object, set[Hashable]] = defaultdict(set)
         self._closing = _LEAST_SECONDS[device.kind] * 0.6  # what a final takes beyond its runs; the last one's
+
+    def _least_run(self, problem: Any) -> float:
+        """Seconds, by the device's nominal roofline."""
+        computing = problem.flops / self.family.peak(self.device, problem)
+        return float(_LAUNCH_SECONDS + max(computing, sum(problem.array_bytes) / self.device.bandwidth))
+
+    def share(self, waiting: Sequence[Any], left: float) -> float:
+        """Seconds for the first of the waiting problems. However heavy, it leaves the others their least, or half."""
+        least, weights = _LEAST_SECONDS[self.device.kind], [self._weights[problem] for problem in waiting]
+        most = max(left - least * (len(waiting) - 1), left / 2)
+        return min(left, max(least, min(most, left * (weights[0] / sum(weights)))))
 
     @property
     def unreached(self) -> list[Any]:
@@ -99,15 +122,14 @@ class Tuner:
         return [problem for problem in self.problems[self._reached :] if problem not in self._tuned]
 
     def run(self, report: Callable[[Progress], None], started: float) -> Iterator[Outcome]:
-        """Untuned problems go first, then the least tried, so the same command goes on where it stopped."""
+        """Untuned problems go first, then the least tried for their weight, so the same command goes on."""
         deadline, least = started + self.settings.budget, _LEAST_SECONDS[self.device.kind]
         with Judge(self.family, self.device, self.settings.compilers) as judge:
             for problem in self.problems:
                 left = deadline - time.monotonic()
                 if self._reached and left < least / 2:
                     break
-                share = max(least, left / (len(self.problems) - self._reached))
-                outcome = self._tune(judge, problem, min(left, share), report)
+                outcome = self._tune(judge, problem, self.share(self.problems[self._reached :], left), report)
                 self._reached += 1
                 yield outcome
                 if outcome.failure and not self._built[problem.form]:  # nothing builds or runs here

@@ -1,0 +1,94 @@
+"""Recording what an application meets, and tuning that."""
+
+import csv
+import os
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, cli, cli_json
+
+from autotune.backends.targets import target
+from autotune.commands.shape_lists import listed
+from autotune.errors import InputError
+from autotune.kernels.fft.family import FFT
+from autotune.kernels.gemm.family import GEMM
+from autotune.search.tuner import Settings, Tuner
+
+APPLICATION = """
+import os, sys, numpy as np, autotune
+x = np.ones((8, 12), np.float32)
+for _ in range(21):
+    autotune.gemm(x, x.T, device="cpu")
+autotune.gemm(x[:, 1:], x[:, 1:].T, device="cpu")
+autotune.gemm(x[:, :0], x[:0], device="cpu")
+for _ in range(3):
+    autotune.fft.irfft(autotune.fft.rfft(x, device="cpu"), device="cpu")
+if sys.argv[1:]:
+    os.kill(os.getpid(), 9)
+"""
+PRODUCT = GEMM.problem((8, 8, 12), layout="row,col")
+
+
+def start(path, *arguments):
+    environment = os.environ | {"AUTOTUNE_RECORD": str(path)}
+    command = [sys.executable, "-c", APPLICATION, *arguments]
+    return subprocess.Popen(command, cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True)
+
+
+def test_processes_record_at_once_and_the_commands_tune_it(cpu, tmp_path):
+    path = tmp_path / "new folder" / "shapes.csv"
+    for process in [start(path) for _ in range(3)]:
+        assert "record" not in process.communicate(timeout=120)[1]
+    with path.open() as file:
+        rows = [(row["family"], row["k"] or row["size"], row["aligned"], row["count"]) for row in csv.DictReader(file)]
+    assert rows == [("gemm", "12", "abc", "63"), ("fft", "12", "", "18"), ("gemm", "11", "c", "3")]
+    assert listed("fft", path, {})[1] == {FFT.problem(12, "float32", batch=8): 18}
+    for family, count in {"gemm": 2, "fft": 1}.items():
+        assert len(cli_json(family, "--shapes", path, "--trials", 1, "--device", "cpu")["results"]) == count
+        choices = cli_json("show", family, "--shapes", path, "--device", "cpu")["choices"]
+        assert [choice["origin"] for choice in choices] == ["exact"] * count
+
+
+def test_a_killed_process_loses_no_problem(cpu, tmp_path):
+    start(path := tmp_path / "shapes.csv", "kill").communicate(timeout=120)
+    problems, counts = listed("gemm", path, {})
+    assert (len(problems), counts[PRODUCT]) == (2, 16)
+
+
+def test_another_file_is_left_alone_and_the_application_goes_on(cpu, tmp_path):
+    (path := tmp_path / "notes.csv").write_text("m,n,k\n1,2,3\n")
+    process = start(path)
+    assert process.communicate(timeout=120)[1].count(f"cannot record to {path}") == 1
+    assert (process.returncode, path.read_text()) == (0, "m,n,k\n1,2,3\n")
+
+
+def test_the_budget_goes_where_the_time_does(tuned):
+    rare, often, large = map(GEMM.problem, (512, 1024, 4096))
+    tuner = Tuner(GEMM, target("h100"), [rare, large, often], tuned, Settings(100), {rare: 1, large: 1, often: 200})
+    assert tuner.problems == [often, large, rare]
+    assert tuner.share(tuner.problems, 100) == pytest.approx(77, abs=2)
+    assert tuner.share(tuner.problems[1:], 23) == 21
+    even = Tuner(GEMM, target("h100"), [rare, large, often], tuned, Settings(100))
+    assert (even.problems, even.share(even.problems, 90)) == ([rare, large, often], 30)
+
+
+def test_a_list_of_lengths(tmp_path):
+    (path := tmp_path / "lengths.csv").write_text("My sizes\n\nSize;Batch\n1 009;\n16X32;4\n")
+    assert listed("fft", path, {"batch": 2}) == ([FFT.problem(1009, batch=2), FFT.problem((16, 32), batch=4)], {})
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("size,count\n64,many\n", "line 2: count must be a whole number"),
+        ("size,family\n,gemm\n", "lists no shapes for fft"),
+        ("size,family\n64,ftt\n", "line 2: the family is gemm or fft"),
+        ("m,n,k\n1,2,3\n", "no header with the columns size"),
+    ],
+)
+def test_a_bad_list_of_lengths(tmp_path, text, words):
+    (path := tmp_path / "lengths.csv").write_text(text)
+    with pytest.raises(InputError, match=words):
+        listed("fft", path, {})
+    assert words in cli("fft", "--shapes", path, status=2).stderr
