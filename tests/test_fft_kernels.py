@@ -130,7 +130,7 @@ def test_nvidia_default_does_not_spill(size):
 
 
 @pytest.mark.skipif(not shutil.which("ocloc"), reason="ocloc is not installed")
-@pytest.mark.parametrize("size", [1024, 2**16])
+@pytest.mark.parametrize("size", [1024, 2**16, 2**20])
 def test_arc_default_compiles_without_float64_or_spills(size, tmp_path):
     _, plan = FFT.default(target("arc-a750"), FFT.problem(size, batch=2**24 // size))
     (tmp_path / "k.cl").write_text(plan.code)

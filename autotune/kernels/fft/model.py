@@ -88,7 +88,8 @@ def seconds(
     hertz, units, words = device.clock_mhz * 1e6, device.units, point_bytes // 8
     blocks = ceil_div(job.lines * batch, block.lines)
     spills = max(0, registers(job, point_bytes, 0) - register_limit(device, block.threads))
-    slowness = (1 + spills / 64) * (1 + max(0, job.recipe.largest - 16) / 120)
+    doubling = 8 if "block_reads" in device.features else 64  # Intel's compiler first halves the subgroup
+    slowness = (1 + spills / doubling) * (1 + max(0, job.recipe.largest - 16) / 120)
     slowness *= 1 if words == 1 else 0.8 * device.peak("float32") / device.peak("float64")
 
     ends = job.source, job.target
