@@ -27,6 +27,12 @@ class TableError(InputError):
     """A `dispatch.json` that cannot be read."""
 
 
+class KernelFileError(Error, ValueError):
+    """A mistake in the file of a user's own kernel. An `InputError` would pass for a config that is not valid."""
+
+    status = 2
+
+
 class CompileError(Error):
     """The device's compiler refused a kernel; the message is its log."""
 

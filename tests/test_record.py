@@ -82,6 +82,7 @@ def test_a_list_of_lengths(tmp_path):
     ("text", "words"),
     [
         ("size,count\n64,many\n", "line 2: count must be a whole number"),
+        ("size\n64\n#REF!\n", "line 3: size must be a whole number"),
         ("size,family\n,gemm\n", "lists no shapes for fft"),
         ("size,family\n64,ftt\n", "line 2: the family is gemm or fft"),
         ("m,n,k\n1,2,3\n", "no header with the columns size"),

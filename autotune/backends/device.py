@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 
 ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "uint16": 2, "uint32": 4}
-ITEMSIZE |= {"complex64": 8, "complex128": 16}
+ITEMSIZE |= {"int32": 4, "complex64": 8, "complex128": 16}
 PART = {"complex64": "float32", "complex128": "float64"}  # the dtype of a real or an imaginary part
+SUFFIXES = {"opencl": ".cl", "cuda": ".cu", "hip": ".hip"}
 
 # Older Intel drivers report a PCI id in place of the model.
 _PCI_NAMES = {"0x56a0": "Arc A770", "0x56a1": "Arc A750", "0x56a2": "Arc A580", "0x56a5": "Arc A380"}
@@ -18,7 +19,7 @@ class Device:
 
     id: str
     name: str
-    backend: str  # "cuda" or "opencl", which is also the dialect
+    backend: str  # "cuda" or "opencl"
     vendor: str
     kind: str  # "gpu", "cpu" or "simulator"
     units: int
@@ -56,9 +57,14 @@ class Device:
         return int(self.id.partition(":")[2])
 
     @property
+    def dialect(self) -> str:
+        """The language of its kernels. HIP is CUDA's, without PTX."""
+        return "hip" if "hip" in self.features else self.backend
+
+    @property
     def suffix(self) -> str:
         """Of its source files."""
-        return ".cu" if self.backend == "cuda" else ".cl"
+        return SUFFIXES[self.dialect]
 
     def peak(self, dtype: str, *, tensor_cores: bool = False) -> float:
         """Nominal FLOP/s for operands of `dtype`; on tensor cores, float32 means TF32."""

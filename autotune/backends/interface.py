@@ -41,6 +41,11 @@ class View(NamedTuple):
         itemsize = ITEMSIZE[self.dtype]
         return sum(r for r in reach if r < 0) * itemsize, (sum(r for r in reach if r > 0) + 1) * itemsize
 
+    def is_dense(self, alignment: int) -> bool:
+        """Whether it is row-major without gaps, and starts on a multiple of so many bytes."""
+        steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return not self.address % alignment and all(side == 1 or stride == dense for side, stride, dense in steps)
+
     def window(self, offset: int, shape: Sequence[int], strides: Sequence[int]) -> "View":
         """Another view of the same memory, starting `offset` elements on."""
         return View(self.address + offset * ITEMSIZE[self.dtype], tuple(shape), tuple(strides), self.dtype, self.owner)

@@ -48,7 +48,7 @@ def bench(
     as_json: o.JsonOption = False,
 ) -> None:
     """Time the kernels that dispatch picks beside the installed libraries, taking turns."""
-    kind = family_named(family)
+    kind = family_named(family, own=False)
     check_outputs(plot, report)
     other = read_run(compare, kind) if compare else None
     home, root = select(device), tuned_folder(tuned)

@@ -10,7 +10,7 @@ from autotune.backends.discovery import select
 from autotune.backends.targets import TARGETS, target
 from autotune.commands import options as o
 from autotune.commands import output
-from autotune.commands.problems import ONE_SIZE, problems_of
+from autotune.commands.problems import one_size, problems_of
 from autotune.errors import InputError
 from autotune.kernels.families import family_named
 from autotune.kernels.family import Family
@@ -35,7 +35,7 @@ def emit(
 ) -> None:
     """Print or write kernels' source, for a device here or for a target that need not be."""
     kind, pins = family_named(family), o.parse_pins(settings)
-    kind, problems = problems_of(kind, ONE_SIZE, subject, on_tree)
+    kind, problems = problems_of(kind, one_size(kind), subject, on_tree)
     if targets and device:
         raise InputError("give --target or --device, not both")
     if folder and folder.is_file():

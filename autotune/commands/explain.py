@@ -10,7 +10,7 @@ from autotune.backends.discovery import select
 from autotune.backends.interface import require_memory
 from autotune.commands import options as o
 from autotune.commands import reporting
-from autotune.commands.problems import ONE_SIZE, problems_of
+from autotune.commands.problems import one_size, problems_of
 from autotune.errors import InputError
 from autotune.formats.sizes import parse_sweep
 from autotune.kernels.families import family_named
@@ -32,14 +32,14 @@ def explain(
     as_json: o.JsonOption = False,
 ) -> None:
     """Say why a size is slow, and show it by experiments on your device."""
-    deadline, kind, pins = time.monotonic() + budget, family_named(family), o.parse_pins(settings)
+    deadline, kind, pins = time.monotonic() + budget, family_named(family, own=False), o.parse_pins(settings)
     if not 0 < budget < math.inf:
         raise InputError(f"the budget must be above zero, and finite; got {budget}")
     if kind.name != "gemm" and (sweep is not None or pins):
         raise InputError("--sweep and --set are for gemm")
     moves = None if sweep is None else parse_sweep(sweep)
     reporting.check_outputs(plot, report)
-    kind, (problem, *others) = problems_of(kind, ONE_SIZE, subject, on_tree)
+    kind, (problem, *others) = problems_of(kind, one_size(kind), subject, on_tree)
     if others:
         raise InputError(f"explain takes one size, and got {len(others) + 1:,}; for gemm, --sweep takes a range")
     home, root = select(device), tuned_folder(tuned)

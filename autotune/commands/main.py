@@ -14,6 +14,7 @@ from autotune.commands import (
     explain,
     fft,
     gemm,
+    kernel,
     merge,
     output,
     show,
@@ -31,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_TUNING = gemm.gemm, fft.fft, similarity.similarity
+_TUNING = gemm.gemm, fft.fft, similarity.similarity, kernel.kernel
 _OTHERS = distances.distances, show.show, verify.verify, merge.merge, emit.emit, bench.bench, explain.explain
 for command in (devices.devices, *_TUNING, *_OTHERS):
     app.command()(with_groups(command))

@@ -8,7 +8,7 @@ import typer
 from autotune.backends.discovery import select
 from autotune.commands import options as o
 from autotune.commands import output
-from autotune.kernels.families import FAMILIES
+from autotune.kernels.families import families_in
 from autotune.paths import tuned_folder
 from autotune.store import merge as merging
 
@@ -21,7 +21,7 @@ def merge(
 ) -> None:
     """Add other folders' winners to this one's. Rivals are all kept, until `verify` races them."""
     only = None if device is None else select(device).key
-    merged = merging.merge(tuned_folder(tuned), folders, list(FAMILIES.values()), only)
+    merged = merging.merge(tuned_folder(tuned), folders, families_in(folders), only)
     if as_json:
         output.print_json({"tables": [{"path": table.path, "added": added} for table, added in merged]})
     else:

@@ -19,7 +19,7 @@ TunedOption = Annotated[
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON document.")]
 FamilyArgument = Annotated[str, Argument(metavar="FAMILY", help="gemm, fft or similarity")]
-AnyFamilyArgument = Annotated[str | None, Argument(metavar="[FAMILY]", help="gemm, fft or similarity")]
+AnyFamilyArgument = Annotated[str | None, Argument(metavar="[FAMILY]", help="gemm, fft, similarity or FILE.py")]
 
 SizeOption = Annotated[
     list[str] | None,

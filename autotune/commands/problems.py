@@ -12,13 +12,17 @@ from autotune.commands.shape_lists import listed
 from autotune.errors import InputError
 from autotune.formats.sizes import parse_sizes
 from autotune.kernels.family import Family
+from autotune.kernels.own.family import Own
 
-ONE_SIZE = "1024"
 _USUAL_SIZES = {  # on a GPU, and on a CPU
     "gemm": ("128:2048:128,3072,4096,8192", "256,512,1024"),
     "fft": ("64:16777216:x2", "256,1024,4096"),
     "similarity": ("4096", "1024"),
 }
+
+
+def one_size(family: Family[Any]) -> str:
+    return "x".join(map(str, family.declared.size.values())) if isinstance(family, Own) else "1024"
 
 
 def usual_sizes(family: Family[Any], device: Device) -> str:
@@ -43,7 +47,10 @@ def counted_problems(
     options = given(subject, *more)
     sizes, shapes = options.pop("size", None), options.pop("shapes", None)
     points = options.pop("points", None) if family.name == "fft" else None
-    family.problem(1, **options)  # so that a bad option is not blamed on a row of the file
+    if shapes:
+        if isinstance(family, Own):
+            raise InputError("--shapes is for gemm and fft")
+        family.problem(1, **options)  # so that a bad option is not blamed on a row of the file
     typed = parse_sizes(",".join(sizes or [usual])) if sizes or not shapes else []
     rows, counts = listed(family.name, shapes, options) if shapes else ([], Counter())
     problems = [*(family.problem(size, **options) for size in typed), *rows]

@@ -11,8 +11,8 @@ from autotune.backends import discovery
 from autotune.backends.device import Device
 from autotune.commands import options as o
 from autotune.commands import output
-from autotune.commands.problems import ONE_SIZE, problems_of
-from autotune.kernels.families import FAMILIES, family_named
+from autotune.commands.problems import one_size, problems_of
+from autotune.kernels.families import families_in, family_named
 from autotune.kernels.family import Family
 from autotune.kernels.space import spell
 from autotune.paths import tuned_folder
@@ -32,8 +32,8 @@ def show(
     as_json: o.JsonOption = False,
 ) -> None:
     """List the stored winners; with sizes, what dispatch picks for them; with --space, the parameters."""
-    families = [family_named(family)] if family else list(FAMILIES.values())
-    kind, problems = problems_of(families[0], ONE_SIZE, subject, on_tree)
+    families = [family_named(family)] if family else families_in([tuned_folder(tuned)])
+    kind, problems = problems_of(families[0], one_size(families[0]), subject, on_tree)
     if space:
         _show_space(kind, discovery.select(device), problems[0], as_json)
     elif subject.size or subject.shapes or subject.table:
@@ -78,7 +78,7 @@ def _show_tables(families: Sequence[Family[Any]], only: Device | None, root: Pat
     tables += [table for family in families for d in here.values() for table in searched_tables(family, d, root)]
     found = []
     for table in dict.fromkeys(tables):
-        device = here.get(table.device)
+        device = here.get(table.device) if table.family.variants else None
         if states := [(e, state_of(table.family, device, e) if device else "absent") for e in table.read()]:
             found.append((table, states))
     if as_json:

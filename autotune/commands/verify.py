@@ -7,7 +7,7 @@ import typer
 from autotune.backends.discovery import select
 from autotune.commands import options as o
 from autotune.commands import output
-from autotune.kernels.families import FAMILIES, family_named
+from autotune.kernels.families import FAMILIES, families_in, family_named
 from autotune.kernels.space import spell
 from autotune.paths import tuned_folder
 from autotune.search import verify as verification
@@ -42,5 +42,8 @@ def verify(
         output.print_table(("problem", "result", ""), rows)
     else:
         print(f"Nothing is tuned for {home.name} in {root}.")
+    unread = [kind.name for kind in families_in([root]) if not kind.variants and Table(root, home.key, kind).read()]
+    if unread and not family:
+        output.note(f"To check a kernel of your own, name its file: {', '.join(unread)}")
     if any(result["result"] == "failed" for result in results):
         raise typer.Exit(1)

@@ -12,6 +12,7 @@ from autotune.formats.sizes import MAX_SIZES
 
 _MAX_BYTES = 2**25
 _TOTAL = r"(grand |sub)?(total|sum|average|mean)s?:?"
+_FAULT = r"#(n/a|div/0!|(ref|value|num|null)!|name\?)"  # of a spreadsheet's formula
 _SEPARATORS = ",;\t| "
 
 
@@ -65,7 +66,9 @@ def _rows(path: Path, lines: list[str], required: Sequence[str], optional: Colle
 def _is_shape(cells: list[str], names: list[str], required: Sequence[str]) -> bool:
     """Rather than an empty row, a comment, the header again or a spreadsheet's total. `#7` may be a row's label."""
     first = next(filter(None, cells), "#")
-    comment = first.startswith("#") and (names[0] in required or not first[1:].isdigit())
+    comment = (
+        first.startswith("#") and not re.fullmatch(_FAULT, first) and (names[0] in required or not first[1:].isdigit())
+    )
     return not (comment or re.fullmatch(_TOTAL, first) or all(name in cells for name in required))
 
 

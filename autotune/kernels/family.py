@@ -12,6 +12,7 @@ from autotune.backends.device import Device
 from autotune.backends.interface import Context
 from autotune.errors import InputError
 from autotune.kernels.plan import Plan
+from autotune.kernels.render import templates_digest
 from autotune.kernels.rig import Rig
 from autotune.kernels.space import Config, Value, Variant, spell
 
@@ -51,10 +52,21 @@ P = TypeVar("P", bound=Problem)
 class Family(ABC, Generic[P]):
     """Problem, space, plan and reference. Worker processes get it by pickle."""
 
-    name: ClassVar[str]
+    name: str
     problem_type: type[P]
-    variants: Sequence[type[Variant]]
+    variants: tuple[type[Variant], ...]
     axes: ClassVar[Sequence[str]] = ()  # the problem's fields that a variant's `forecast` takes as unknowns
+    modelled: ClassVar[bool] = True  # whether its variants predict their time; if not, the nearest entry serves
+
+    @property
+    def digest(self) -> str:
+        """Changes when its kernels may have."""
+        return templates_digest()
+
+    @property
+    def command(self) -> str:
+        """That tunes it."""
+        return self.name
 
     @abstractmethod
     def problem(self, size: int | Sequence[int], **options: Any) -> P:
@@ -98,7 +110,7 @@ class Family(ABC, Generic[P]):
 
     def plan(self, device: Device, problem: P, config: Mapping[str, Value]) -> Plan | None:
         """The plan, if the config is valid and its guard admits the problem."""
-        key = (type(self), device, problem.form, tuple(config.items()))
+        key = (self.variants, device, problem.form, tuple(config.items()))
         if key not in _PLANS:
             if len(_PLANS) > 1024:
                 _PLANS.clear()

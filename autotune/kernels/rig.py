@@ -14,7 +14,7 @@ from autotune.errors import WrongResultError
 from autotune.kernels import arrays
 from autotune.kernels.plan import Plan
 
-_BAND = 2048  # elements on either side of an array
+BAND = 2048  # elements on either side of an array
 _PAGE = 4096
 Launcher = Callable[..., None]  # takes the plan's scalars
 
@@ -60,12 +60,15 @@ class Rig(ABC):
         """Run with a poisoned workspace, and see that nothing around it or around the dense `output` changed."""
         self.poison(self._workspace)
         launch(*scalars)
-        for name, array in {"output": output, "workspace": self._workspace}.items():
-            self.require_poison(array.window(-_BAND, (2, _BAND), (_BAND + array.size, 1)), f"outside its {name}")
+        self.require_bands(output, "its output")
+        self.require_bands(self._workspace, "its workspace")
+
+    def require_bands(self, array: View, name: str) -> None:
+        self.require_poison(array.window(-BAND, (2, BAND), (BAND + array.size, 1)), f"outside {name}")
 
     def guarded(self, count: int, dtype: str, offset: int = 0) -> View:
         """A dense array of poison between bands of it, `offset` elements past an aligned address."""
-        array = self._allocate(offset + count + 2 * _BAND, dtype).window(offset + _BAND, (count,), (1,))
+        array = self._allocate(offset + count + 2 * BAND, dtype).window(offset + BAND, (count,), (1,))
         self.poison(array)
         self.context.synchronize(self.stream)
         return array
@@ -81,7 +84,11 @@ class Rig(ABC):
 
     def poison(self, array: View) -> None:
         """Set all bits of a guarded array and its bands, which is a NaN in every dtype."""
-        self.fill(array.window(-_BAND, (array.size + 2 * _BAND,), (1,)), self._poison._replace(dtype=array.dtype))
+        self.fill(self.banded(array), self._poison._replace(dtype=array.dtype))
+
+    @staticmethod
+    def banded(array: View) -> View:
+        return array.window(-BAND, (array.size + 2 * BAND,), (1,))
 
     def poison_view(self, view: View) -> None:
         if view.size:

@@ -11,13 +11,14 @@ from autotune.paths import PathLike, tuned_folder
 from autotune.runtime.fft import FftKernel
 from autotune.runtime.gemm import GemmKernel
 from autotune.runtime.kernel import Kernel
+from autotune.runtime.own import OwnKernel
 from autotune.store import dispatch
 
 _KERNELS: dict[str, type[Kernel]] = {"gemm": GemmKernel, "fft": FftKernel}
 
 
 def load(
-    family: str,
+    family: PathLike,
     size: int | Sequence[int] | None = None,
     dtype: Any = None,
     device: DeviceLike = None,
@@ -29,7 +30,7 @@ def load(
 
     `options` are the family's problem options: for GEMM, `precision`, `layout` and `batch`.
     An FFT has `batch` and `inner`, and also takes `inverse` and `norm`. Similarity takes no size, but `tree` and
-    the other options of `autotune.distances`.
+    the other options of `autotune.distances`. The family may also be the file of a kernel of your own.
     """
     if require not in (None, "exact"):
         raise InputError(f"`require` is None or 'exact'; got {require!r}")
@@ -41,7 +42,7 @@ def load(
         return SimilarityKernel.on_tree(device, tuned, require, **options)
     if size is None:
         raise InputError(f"loading {kind.name} needs a size")
-    kernel = _KERNELS[kind.name]
+    kernel = _KERNELS.get(kind.name, OwnKernel)
     manner = {name: options.pop(name) for name in kernel.call_options if name in options}
     problem = kind.problem(size, dtype=dtype, **options)
     home, root = select(device), tuned_folder(tuned)

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from autotune.backends.device import ITEMSIZE, Device
-from autotune.backends.interface import Context, View, dense_strides, require_memory
+from autotune.backends.interface import Context, View, require_memory
 from autotune.kernels import arrays
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.fft.problem import FftProblem
@@ -61,11 +61,11 @@ def require_room(device: Device, course: Course) -> None:
 def transform(site: Site, course: Course, bounds: list[Bound], x: View, out: View) -> bool:
     """Gives whether that was one run of a plan on the operands themselves."""
     point_bytes = course.problems[0].point_bytes
-    target = out if _is_dense(out, point_bytes) else site.scratch(out.shape, out.dtype)
+    target = out if out.is_dense(point_bytes) else site.scratch(out.shape, out.dtype)
     overlaps = site.overlap(x, target)
     in_place = overlaps and x.dtype == target.dtype and site.locate(x) == site.locate(target)
     source = x
-    if x.shape != course.fitted or not _is_dense(x, point_bytes) or (overlaps and not in_place):
+    if x.shape != course.fitted or not x.is_dense(point_bytes) or (overlaps and not in_place):
         source = target if x.dtype == target.dtype and not overlaps else site.scratch(course.fitted, x.dtype)
         _fit(site, source, x)
 
@@ -80,11 +80,6 @@ def transform(site: Site, course: Course, bounds: list[Bound], x: View, out: Vie
     if target is not out:
         arrays.copy(site.context, site.stream, out, target)
     return len(bounds) == 1 and source is x and target is out
-
-
-def _is_dense(view: View, alignment: int) -> bool:
-    steps = zip(view.shape, view.strides, dense_strides(view.shape), strict=True)
-    return not view.address % alignment and all(side == 1 or stride == dense for side, stride, dense in steps)
 
 
 def _fit(site: Site, target: View, source: View) -> None:

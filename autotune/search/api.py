@@ -13,7 +13,7 @@ from autotune.store.table import Entry
 
 
 def tune(
-    family: str,
+    family: PathLike,
     sizes: Iterable[Any],
     dtype: Any = None,
     device: DeviceLike = None,

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import replace
 
 from autotune.backends.device import Device
-from autotune.errors import CompileError, Error, TrialError, WrongResultError
+from autotune.errors import CompileError, Error, KernelFileError, TrialError, WrongResultError
 from autotune.kernels.family import Family
 from autotune.kernels.space import Config, fingerprint
 from autotune.search import trials
@@ -63,6 +63,8 @@ class Judge:
         if self.device.kind != "gpu":  # compilers would take the cores that are being timed
             wait(self.builder.running)
         if error := self.prepare(problem).exception():
+            if isinstance(error, KernelFileError):
+                raise error
             raise Error(f"{problem} could not be set up on {self.device.name}: {error}")
         subject = trials.Subject(self.family, self.device, problem)
         return self._worker.call(RUN_SECONDS + runs * self._poor_run(problem), function, subject, *arguments)

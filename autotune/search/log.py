@@ -8,7 +8,6 @@ import msgspec
 
 from autotune.backends.device import Device
 from autotune.kernels.family import Family
-from autotune.kernels.render import templates_digest
 from autotune.paths import cache_folder
 from autotune.store.table import slug
 
@@ -23,7 +22,7 @@ class TrialLog:
     """Times mean nothing under another driver or other templates, so those start another log."""
 
     def __init__(self, family: Family[Any], device: Device, problem: Any) -> None:
-        setting = hashlib.sha256(repr((problem, device.driver, device.compiler, templates_digest())).encode())
+        setting = hashlib.sha256(repr((problem, device.driver, device.compiler, family.digest)).encode())
         self.path = (
             cache_folder("trials") / device.key / family.name / f"{slug(problem)}-{setting.hexdigest()[:12]}.jsonl"
         )

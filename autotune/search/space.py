@@ -12,7 +12,7 @@ from autotune.errors import InputError
 from autotune.kernels.family import Family
 from autotune.kernels.space import Config, Parameter, UnsetError, Value, Variant, spell
 
-Pins = Mapping[str, Sequence[str]]  # `--set`: the values allowed for a parameter, or for "variant", as typed
+Pins = Mapping[str, Sequence[str]]  # `--set`: the values allowed for a parameter, or for "variant", in lower case
 Columns = dict[str, np.ndarray]
 
 WHOLE = 20_000  # a variant with no more configs than this is searched whole
@@ -35,6 +35,8 @@ class Space:
     def __init__(self, family: Family[Any], device: Device, problem: Any, pins: Pins, seed: int = 0) -> None:
         self.family, self.device, self.problem = family, device, problem
         self._random = np.random.default_rng(seed)
+        spelled = {name.lower(): name for kind in family.variants for name in kind.parameters}
+        pins = {spelled.get(name, name): values for name, values in pins.items()}
         self.kinds = {kind.name: kind for kind in self._searched(pins)}
         self.choices = {
             name: {p: _allowed(p, self._offers(kind, p, pins), pins) for p in kind.parameters}
@@ -49,7 +51,7 @@ class Space:
         kinds = list(self.family.variants)
         for name, wanted in pins.items():
             offers = {kind: [kind.name] if name == "variant" else self._offers(kind, name, pins) for kind in kinds}
-            offered = list(dict.fromkeys(str(value) for values in offers.values() for value in values))
+            offered = list(dict.fromkeys(str(value).lower() for values in offers.values() for value in values))
             if not offered:
                 names = sorted({parameter for kind in kinds for parameter in kind.parameters})
                 raise InputError(f"there is no parameter {name!r} here; choose from {', '.join(['variant', *names])}")
@@ -178,4 +180,4 @@ def _length(columns: Columns) -> int:
 
 
 def _allowed(name: str, values: Sequence[Value], pins: Pins) -> tuple[Value, ...]:
-    return tuple(value for value in values if name not in pins or str(value) in pins[name])
+    return tuple(value for value in values if name not in pins or str(value).lower() in pins[name])

@@ -29,7 +29,7 @@ _rigs: dict[object, Rig] = {}
 
 def _rig(subject: Subject) -> Rig:
     family, device, problem = subject
-    if (key := (type(family), device, problem)) not in _rigs:
+    if (key := (family.variants, device, problem)) not in _rigs:
         _rigs.clear()
         _rigs[key] = family.rig(open_device(device), problem)
     return _rigs[key]

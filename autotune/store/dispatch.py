@@ -100,7 +100,7 @@ def _passes_small_check(family: Family[Any], device: Device, entry: Entry[Any]) 
 
 
 def tuning_command(family: Family[Any], device: Device, problem: Any) -> str:
-    return f"autotune {family.name} {problem.options} --device {device.id}"
+    return f"autotune {family.command} {problem.options} --device {device.id}"
 
 
 def warn_untuned(family: Family[Any], device: Device, problem: Any, root: Path) -> None:

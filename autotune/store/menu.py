@@ -60,6 +60,8 @@ class Anchor:
     def scale(self) -> float:
         """Measured over modelled time."""
         family, device, entry = self._menu.family, self._menu.device, self.entry
+        if not family.modelled:
+            return 1.0
         return float(entry.seconds / family.variant(device, entry.problem, entry.config).estimate())
 
     @cached_property

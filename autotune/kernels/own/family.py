@@ -1,0 +1,112 @@
+"""A user's kernel as the search and the store see it."""
+
+import functools
+import hashlib
+import math
+import operator
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from autotune.backends.device import Device
+from autotune.backends.interface import Context
+from autotune.errors import InputError, KernelFileError
+from autotune.formats.files import read_text
+from autotune.kernels.family import Family, dtype_name
+from autotune.kernels.own.declaration import Declaration
+from autotune.kernels.own.problem import OwnProblem
+from autotune.kernels.own.reference import OwnRig
+from autotune.kernels.own.script import Script
+from autotune.kernels.own.variant import OwnVariant
+from autotune.kernels.space import Config
+
+_BUILT_IN = ("gemm", "fft", "similarity")
+
+
+class Unread(Family[OwnProblem]):
+    """A user's kernel of which only the name is known: enough to list and to merge its tables."""
+
+    problem_type = OwnProblem
+    variants = ()
+    modelled = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def _needs_file(self, *_: Any, **__: Any) -> Any:
+        raise InputError(f"name the file of the kernel {self.name}")
+
+    problem = require = peak = rig = awkward = _needs_file
+
+
+class Own(Family[OwnProblem]):
+    problem_type = OwnProblem
+    modelled = False
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.declared = declared = Declaration(Script(path, text))
+        self.variants = (OwnVariant.of(declared),)
+        stem = "-".join(re.findall(r"\w+", path.stem.lower()))[:100] or "kernel"
+        self.name = f"own-{stem}" if stem in _BUILT_IN else stem
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _opened, (self.declared.script.path, self.declared.script.text, self.digest)
+
+    @property
+    def digest(self) -> str:
+        texts = super().digest, self.declared.script.text, self.declared.helpers.text, self.declared.body.text
+        return hashlib.sha256(repr(texts).encode()).hexdigest()
+
+    @property
+    def command(self) -> str:
+        return f"kernel {shlex.quote(str(self.declared.script.path))}"
+
+    def problem(self, size: int | Sequence[int], dtype: Any = None, **unknown: Any) -> OwnProblem:
+        names = list(self.declared.size)
+        if unknown:
+            raise InputError(f"your own kernel has no option {min(unknown)!r}; it has dtype")
+        try:
+            sides = tuple(map(operator.index, size if isinstance(size, Iterable) else [size] * len(names)))
+        except TypeError:
+            sides = ()
+        if len(sides) not in (1, len(names)):
+            raise InputError(f"a size of {self.name} is a whole number for each of {', '.join(names)}; got {size!r}")
+        blank = OwnProblem(sides * (len(names) // len(sides)), dtype_name(dtype, self.declared.dtype), (), 0)
+        inputs, outputs = self.declared.arrays(blank.size, blank.dtype)
+        sizes = tuple(array.bytes for array in (inputs | outputs).values())
+        return OwnProblem(blank.size, blank.dtype, sizes, sum(math.prod(array.shape) for array in outputs.values()))
+
+    def require(self, device: Device, problem: OwnProblem) -> None:
+        if problem.dtype == "float64" and "float64" not in device.features:
+            raise InputError(f"{device.name} has no float64")
+
+    def peak(self, device: Device, problem: OwnProblem) -> float:
+        return device.peak(problem.dtype)
+
+    def rig(self, context: Context, problem: OwnProblem) -> OwnRig:
+        return OwnRig(context, self.declared, problem)
+
+    def awkward(self, problem: OwnProblem, config: Config) -> Iterator[OwnProblem]:
+        """Tiny, ragged and round sizes. The constraints rule out those that a kernel is not for."""
+        sides = [min(side, 4099 if len(problem.size) == 1 else 131 + 8 * at) for at, side in enumerate(problem.size)]
+        tiny = [min(side, 5 + 2 * at) for at, side in enumerate(sides)]
+        for size in (tiny, [max(1, side - 2) | 1 for side in sides], [1 << side.bit_length() - 1 for side in sides]):
+            with suppress(KernelFileError):  # its arrays have no shape at so small a size
+                yield self.problem(size, problem.dtype)
+
+
+def own_kernel(path: Path) -> Own:
+    """The file is run anew, so a template beside it may have changed too."""
+    fresh = Own(path.absolute(), read_text(path))
+    return _KNOWN.setdefault((path.absolute(), fresh.digest), fresh)
+
+
+_KNOWN: dict[tuple[Path, str], Own] = {}
+
+
+@functools.cache
+def _opened(path: Path, text: str, _digest: str) -> Own:
+    return Own(path, text)

@@ -1,0 +1,50 @@
+"""One size of a user's kernel."""
+
+import math
+
+import msgspec
+
+from autotune.errors import InputError
+
+DTYPES = ("float32", "float64", "float16")
+MAX_SIDE = 2**40
+
+
+class OwnProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """It holds what the search needs to know of the arrays, so that a table can be read without the user's file."""
+
+    size: tuple[int, ...]
+    dtype: str
+    array_bytes: tuple[int, ...]
+    flops: int  # one for each element of the outputs
+
+    def __post_init__(self) -> None:
+        if not self.size or not all(1 <= side <= MAX_SIDE for side in self.size):
+            raise InputError(f"sizes must be from 1 to 2^40; got {self.size}")
+        if self.dtype not in DTYPES:
+            raise InputError(f"unknown dtype {self.dtype!r} for your own kernel; choose from {' '.join(DTYPES)}")
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.size))} {self.dtype}"
+
+    @property
+    def options(self) -> str:
+        return "--size {} --dtype {}".format(*str(self).split())
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """None: a plan is made for one size, though its source serves all."""
+        return {}
+
+    @property
+    def kind(self) -> object:
+        return self.dtype, len(self.size)
+
+    @property
+    def form(self) -> object:
+        return self
+
+    def distance(self, other: "OwnProblem") -> float:
+        if self.kind != other.kind:
+            return math.inf
+        return sum(abs(math.log2(mine / theirs)) for mine, theirs in zip(self.size, other.size, strict=True))
