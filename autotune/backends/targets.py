@@ -50,9 +50,30 @@ _A750 = Device(
     features=frozenset({"block_reads"}),
 )
 
+_GFX906 = Device(
+    id="target",
+    name="gfx906",
+    backend="opencl",
+    vendor="Advanced Micro Devices, Inc.",
+    kind="gpu",
+    units=60,
+    lanes=64,
+    max_threads=256,
+    shared_bytes=64 * _KB,
+    unit_shared_bytes=64 * _KB,
+    unit_threads=2560,
+    memory_bytes=16 * _GB,
+    allocation_bytes=16 * _GB * 85 // 100,
+    clock_mhz=1700,
+    bandwidth=1024e9,
+    fma_per_clock=64,
+    features=frozenset({"float64"}),
+)
+
 TARGETS = {
     "arc-a750": _A750,
     "arc-a770": replace(_A750, name="Intel(R) Arc(TM) A770 Graphics", units=512),
+    "gfx906": _GFX906,
     "quadro-k1200": _nvidia("Quadro K1200", 50, 4, (48, 64), 4, 1033, 80e9),
     "v100": _nvidia("Tesla V100-SXM2-16GB", 70, 80, (96, 96), 16, 1530, 900e9),
     "a100": _nvidia("NVIDIA A100-SXM4-40GB", 80, 108, (163, 164), 40, 1410, 1555e9),
@@ -64,3 +85,14 @@ def target(name: str) -> Device:
     if name.lower() not in TARGETS:
         raise InputError(f"unknown target {name!r}; choose from {', '.join(TARGETS)}")
     return TARGETS[name.lower()]
+
+
+def in_dialect(device: Device, dialect: str) -> Device | None:
+    """A described device as the kernels of that dialect see it, if it has any."""
+    if dialect == device.dialect:
+        return device
+    if dialect == "hip" and device.vendor == _GFX906.vendor:
+        return replace(device, backend="cuda", max_threads=1024, features=device.features | {"hip"})
+    if dialect == "opencl" and device.capability:
+        return replace(device, backend="opencl", shared_bytes=48 * _KB, features=device.features & {"float64"})
+    return None

@@ -1,6 +1,7 @@
 """What the search, the store and the commands need to know of a kind of kernel."""
 
 import contextlib
+import itertools
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -92,6 +93,10 @@ class Family(ABC, Generic[P]):
     def awkward(self, problem: P, config: Config) -> Iterator[P]:
         """Small problems that stress what dispatch could ask of a winner for `problem`; some are of its own form."""
 
+    def rounded(self, problem: P) -> P:
+        """The problem that stands for this one wherever a kernel is chosen by prediction."""
+        return problem
+
     def carries_over(self, device: Device, problem: P, config: Config) -> bool:
         """Whether another problem's winner, which is valid for this one, is a better guess than the default."""
         return True
@@ -121,12 +126,19 @@ class Family(ABC, Generic[P]):
         plan = _PLANS.get(key)
         return plan if plan and plan.serves(problem.sizes) else None
 
-    def defaults(self, device: Device, problem: P) -> Iterator[Config]:
-        """The configs for an untuned problem, best first."""
-        blanks = [blank for kind in self.variants if not (blank := kind(device, problem, {})).obstacle()]
+    def listed_defaults(self, device: Device, problem: P, kind: type[Variant], *, few: bool) -> list[Variant]:
+        """One variant's valid defaults in its own order, or just the first."""
+        if (blank := kind(device, problem, {})).obstacle():
+            return []
+        listed = (kind.completed(device, problem, values) for values in blank.defaults())
+        return list(itertools.islice((variant for variant in listed if not variant.fault()), 1 if few else None))
+
+    def defaults(self, device: Device, problem: P, *, few: bool = False) -> Iterator[Config]:
+        """The configs for an untuned problem: those of the variants that suit it first, and then by predicted time."""
+        problem = self.rounded(problem)
         for suited in (True, False):
-            listed = [b.completed(device, problem, v) for b in blanks if b.suits() == suited for v in b.defaults()]
-            valid = [variant for variant in listed if not variant.fault()]
+            kinds = [kind for kind in self.variants if kind(device, problem, {}).suits() == suited]
+            valid = [variant for kind in kinds for variant in self.listed_defaults(device, problem, kind, few=few)]
             yield from (variant.config for variant in sorted(valid, key=lambda variant: variant.estimate()))
 
     def listing(self, device: Device, problem: P, config: Mapping[str, Value]) -> str:
@@ -136,8 +148,10 @@ class Family(ABC, Generic[P]):
             raise InputError(f"{spell(config)} does not serve {problem}")
         return plan.listing(problem.sizes, f"{self.name} {problem}", *textwrap.wrap(spell(variant.config), 116))
 
-    def default(self, device: Device, problem: P, sizes: Mapping[str, int] | None = None) -> tuple[Config, Plan]:
-        for config in self.defaults(device, problem):
+    def default(
+        self, device: Device, problem: P, sizes: Mapping[str, int] | None = None, *, few: bool = False
+    ) -> tuple[Config, Plan]:
+        for config in self.defaults(device, problem, few=few):
             if (plan := self.plan(device, problem, config)) and plan.serves(sizes or problem.sizes):
                 return config, plan
         raise InputError(f"no {self.name} kernel for {problem} fits {device.name}")

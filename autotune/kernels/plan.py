@@ -115,7 +115,6 @@ class Plan:
     pieces: Number = 1  # times that the launches are made, each with its own `PIECE`
     workspaces: Mapping[str, Number] = field(default_factory=dict)  # bytes
     guard: Number = True  # whether the plan serves given sizes
-    seconds: Number = 1.0  # predicted
 
     @functools.cached_property
     def _prelude(self) -> str:

@@ -90,7 +90,7 @@ class Variant(ABC):
         yield from ()
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        """Configs that do well untuned; the search starts from them."""
+        """Configs that do well untuned; the search starts from them. They do not depend on the family's axes."""
         return [{}]
 
     def traits(self) -> Sequence[Number]:
@@ -104,6 +104,10 @@ class Variant(ABC):
     def forecast(self) -> Number:
         """The estimate, as an expression of the family's axes."""
         return self.estimate()
+
+    def suitability(self) -> Number:
+        """Whether it `suits`, as an expression of the family's axes."""
+        return self.suits()
 
     def relaunches(self) -> Sequence[Config]:
         """This config, then others of the same build that may suit other sizes."""

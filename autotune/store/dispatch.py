@@ -1,9 +1,9 @@
 """Which kernel serves a problem: the exact entry, else the best-predicted one, else a default."""
 
+import dataclasses
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,7 +25,7 @@ _checked: dict[object, bool] = {}
 _warned: set[object] = set()
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Choice:
     config: Config
     plan: Plan
@@ -58,8 +58,8 @@ def menu_for(family: Family[Any], device: Device, problem: Any, root: Path) -> M
 def _preferred(menu: Menu, problem: Any) -> Iterator[tuple[Entry[Any], Config]]:
     for entry in menu.exact.get(problem, ()):
         yield entry, entry.config
-    for bid in menu.bids(problem):
-        if menu.family.carries_over(menu.device, problem, bid.config):
+    for bid in menu.bids(like := menu.family.rounded(problem)):
+        if menu.family.carries_over(menu.device, like, bid.config):
             yield bid.anchor.entry, bid.config
 
 
@@ -68,21 +68,29 @@ def choose(
 ) -> Choice:
     """`sizes` are those of the call, where its operands are not dense."""
     family.require(device, problem)
-    sizes = sizes or problem.sizes
-    for entry, config in _preferred(menu_for(family, device, problem, root), problem):
+    sizes, menu = sizes or problem.sizes, menu_for(family, device, family.rounded(problem), root)
+    for entry, config in _preferred(menu, problem):
         plan = family.plan(device, problem, config)
         if plan and plan.serves(sizes) and usable(family, device, entry):
             exact = (entry.problem, entry.config) == (problem, config)
             return Choice(family.variant(device, problem, config).config, plan, "exact" if exact else "nearest", entry)
-    return Choice(*family.default(device, problem, sizes), "default")
+    return Choice(*family.default(device, problem, sizes, few=menu.covers), "default")
 
 
 def usable(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
     key = (device, entry.identity, entry.source, entry.driver, entry.compiler, entry.failure)
     if key not in _checked:
         state = state_of(family, device, entry)
-        _checked[key] = state == "current" or (state == "stale" and _passes_small_check(family, device, entry))
+        check = _has_its_source if device.id == "target" else _passes_small_check
+        _checked[key] = state == "current" or (state == "stale" and check(family, device, entry))
     return _checked[key]
+
+
+def _has_its_source(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:
+    """All that can be checked for a device that is not here."""
+    return (
+        state_of(family, dataclasses.replace(device, driver=entry.driver, compiler=entry.compiler), entry) == "current"
+    )
 
 
 def _passes_small_check(family: Family[Any], device: Device, entry: Entry[Any]) -> bool:

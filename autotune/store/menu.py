@@ -102,6 +102,11 @@ class Menu:
         self._places = np.array([a.place for a in self.anchors]).reshape(len(self.anchors), len(family.axes)).T.copy()
         self._offers: dict[Hashable, Offer] = {}
 
+    @cached_property
+    def covers(self) -> bool:
+        """Whether entries serve all but odd problems. Few defaults then do for those, which keeps an export small."""
+        return bool(self.family.axes) and any(anchor.offers for anchor in self.anchors)
+
     def offer(self, config: Config) -> Offer:
         """One object for equal configs."""
         if (key := fingerprint(config)) not in self._offers:

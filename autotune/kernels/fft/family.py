@@ -58,6 +58,10 @@ class Fft(Family[FftProblem]):
     def rig(self, context: Context, problem: FftProblem) -> FftRig:
         return FftRig(context, problem)
 
+    def rounded(self, problem: FftProblem) -> FftProblem:
+        """The model is no expression of the batch. With few batches to ask it about, an export can list its answers."""
+        return replace(problem, batch=1 << problem.batch.bit_length() - 1)
+
     def carries_over(self, device: Device, problem: FftProblem, config: Config) -> bool:
         """What wins for one transform may be twice too slow for thousands."""
         default, _ = self.default(device, problem)

@@ -122,7 +122,6 @@ class FftVariant(Variant):
             launches=launches,
             pieces=pieces,
             workspaces=workspaces,
-            seconds=self.estimate() * maximum(1, BATCH / self.problem.batch),
         )
 
     def function_name(self, tile: Tile) -> str:

@@ -80,8 +80,7 @@ class Cpu(CpuVariant):
         for micro_m, micro_vectors in [(6, 2), (4, 3)] if self.registers == 16 else [(6, 4), (8, 3), (8, 2)]:
             micro = {"micro_m": micro_m, "micro_vectors": micro_vectors, "pack_a": pack_a}
             for tile_k, job_rows in [(256, _MOST_ROWS), (256, 512), (64, _MOST_ROWS)]:
-                if job_rows < self.problem.m or job_rows == _MOST_ROWS:
-                    yield micro | {"tile_k": tile_k, "block_kib": block_kib, "job_rows": job_rows}
+                yield micro | {"tile_k": tile_k, "block_kib": block_kib, "job_rows": job_rows}
 
     def traits(self) -> Sequence[Number]:
         return [self.micro_m * self.micro_vectors, self.panels * self.micro_n, self.tile_k * self.micro_n]

@@ -16,8 +16,8 @@ class Skinny(CpuVariant):
     flip = Parameter("compute the transposed product", (0, 1))
     narrowing = Parameter("what the device's vector width is divided by", (1, 2, 4))
 
-    def suits(self) -> bool:
-        return super().suits() and min(self.problem.m, self.problem.n) <= _SHORT_SIDE
+    def suits_shape(self, shape: Shape) -> Number:
+        return super().suits_shape(shape) & (minimum(shape.m, shape.n) <= _SHORT_SIDE)
 
     @property
     def lanes(self) -> Number:
@@ -63,9 +63,7 @@ class CpuDirect(Skinny):
         streaming = [(1, 1, 2, 8, 1), (1, 2, 4, 8, 1), (1, 4, 4 if roomy else 2, 8, 1), (1, 8, 1, 32, 1)]
         streaming += [(1, 8, 3, 32, 1), (1, 8, 2, 32, 1)] if roomy else [(1, 4, 3, 32, 1), (1, 6, 2, 32, 1)]
         small = [(1, 4, 4 if roomy else 2, 64, 0), (1, 8, 1, 64, 0), (2, 8, 1, 64, 0), (4, 4, 1, 64, 0)]
-        for flip, m in enumerate([self.problem.m, self.problem.n]):
-            configs = (dict(zip(names, row, strict=True), flip=flip) for row in streaming + small)
-            yield from (config for config in configs if config["micro_m"] < 2 * m)
+        yield from (dict(zip(names, row, strict=True), flip=flip) for flip in (0, 1) for row in streaming + small)
 
     def traits(self) -> Sequence[Number]:
         return [self.micro_m * self.micro_vectors, self.micro_n]
@@ -116,8 +114,8 @@ class CpuDot(Skinny):
     def tile_n(self) -> Number:
         return self.local_reals // (self.tile_k + self.lanes) // self.micro_n * self.micro_n
 
-    def suits(self) -> bool:
-        return super().suits() and self.problem.k >= 4
+    def suits_shape(self, shape: Shape) -> Number:
+        return super().suits_shape(shape) & (shape.k >= 4)
 
     def guard(self, shape: Shape) -> Number:
         return shape.k >= self.lanes
@@ -143,10 +141,9 @@ class CpuDot(Skinny):
         rows = 4 if self.registers > 16 else 2
         shapes = [(1, 1, 1, 4096), (1, 8, 1, 4096), (1, 4, 2, 4096), (1, 4, 3, 2048), (1, rows, 4, 2048)]
         shapes += [(1, rows, 4, 512), (1, 4, 1, 512), (2, 8, 1, 512), (2, 4, 2, 512), (4, 4, 1, 512)]
-        for flip, (n, operand) in enumerate([(self.problem.n, "b"), (self.problem.m, "a")]):
+        for flip, operand in enumerate("ba"):
             pack_b = int(not self.problem.along_k(operand))
-            configs = (dict(zip(names, row, strict=True), flip=flip, pack_b=pack_b) for row in shapes)
-            yield from (config for config in configs if config["micro_n"] < 2 * n)
+            yield from (dict(zip(names, row, strict=True), flip=flip, pack_b=pack_b) for row in shapes)
 
     def traits(self) -> Sequence[Number]:
         return [self.micro_m * self.micro_n, self.tile_k * self.micro_m]

@@ -65,12 +65,11 @@ class CpuVariant(GemmVariant):
     def obstacle(self) -> str | None:
         return None if self.device.backend == "opencl" else f"{self.name} is written in OpenCL C"
 
-    def suits(self) -> bool:
+    def suits_shape(self, shape: Shape) -> Number:
         return self.device.kind == "cpu"
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        cutting = (0, 1) if self._most_cuts(self.problem.shape) > 1 else (0,)
-        return [{**config, "cut_k": cut_k} for config in self.favourites() for cut_k in cutting]
+        return [{**config, "cut_k": cut_k} for config in self.favourites() for cut_k in (0, 1)]
 
     def relaunches(self) -> Sequence[Config]:
         return [self.config, self.config | {"cut_k": 1 - self.cut_k}]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from autotune.kernels.expr import Number, maximum, where
+from autotune.kernels.expr import Number, maximum, minimum, where
 from autotune.kernels.gemm.problem import ALIGNMENT, Shape
 from autotune.kernels.gemm.schedule import MEMORY_LATENCY, register_limit
 from autotune.kernels.gemm.staging import TileCopy
@@ -27,10 +27,10 @@ class Mma(TensorVariant):
     stages = Parameter("steps held in shared memory", (3, 2, 4, 6), detail=True)
     short_mma = Parameter("float64 instructions of depth 4 rather than 8", (0, 1), detail=True)
 
-    def suits(self) -> bool:
+    def suits_shape(self, shape: Shape) -> Number:
         """Where wgmma serves, this is better only for tiles smaller than its own."""
-        small = min(self.problem.m, self.problem.n) <= 64 or self.problem.flops < 2e8
-        return small or self.feed.itemsize > 2 or "wgmma" not in self.device.features
+        small = (minimum(shape.m, shape.n) <= 64) | (1.0 * shape.batch * shape.m * shape.n * shape.k < 1e8)
+        return small | (self.feed.itemsize > 2 or "wgmma" not in self.device.features)
 
     @property
     def tile(self) -> tuple[Number, Number, Number]:

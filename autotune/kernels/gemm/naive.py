@@ -1,6 +1,6 @@
 """One thread for each element: the benchmark's baseline, and the kernel that serves any size, K = 0 included."""
 
-from autotune.kernels.expr import Number, ceil_div, minimum
+from autotune.kernels.expr import Number, ceil_div, maximum, minimum
 from autotune.kernels.gemm.problem import ANY_SHAPE, Shape
 from autotune.kernels.gemm.variant import BATCH, INPUTS, OUTPUT, SIDES, GemmVariant
 from autotune.kernels.plan import Launch, Plan
@@ -9,9 +9,9 @@ from autotune.kernels.plan import Launch, Plan
 class Naive(GemmVariant):
     name = "naive"
 
-    def suits(self) -> bool:
+    def suits_shape(self, shape: Shape) -> Number:
         """For many tiny matrices, which would leave most of a block idle."""
-        return self.device.kind == "gpu" and max(self.problem.shape[:3]) <= 16
+        return (self.device.kind == "gpu") & (maximum(*shape[:3]) <= 16)
 
     def seconds(self, shape: Shape) -> Number:
         m, n, k, batch = shape

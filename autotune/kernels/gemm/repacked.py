@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from autotune.backends.device import Device
-from autotune.kernels.expr import Number, ceil_div, maximum, round_up, where
+from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
 from autotune.kernels.gemm.problem import ANY_SHAPE, GemmProblem, Shape
 from autotune.kernels.gemm.schedule import LAUNCH_SECONDS
 from autotune.kernels.gemm.tiled import Tiled
@@ -27,9 +27,9 @@ class Repacked(Tiled):
         aligned = "ab" + "c" * ("c" in problem.aligned)
         super().__init__(device, structs.replace(problem, layout="col,row", aligned=aligned), values)
 
-    def suits(self) -> bool:
-        uses = [{"a": self.problem.n, "b": self.problem.m}[name] for name in self.copied]
-        return super().suits() and min(uses, default=0) >= _WORTH_IT
+    def suits_shape(self, shape: Shape) -> Number:
+        uses = [{"a": shape.n, "b": shape.m}[name] for name in self.copied] or [0]
+        return super().suits_shape(shape) & (minimum(*uses) >= _WORTH_IT)
 
     def seconds(self, shape: Shape) -> Number:
         elements = 1.0 * shape.batch * shape.k * sum({"a": shape.m, "b": shape.n}[name] for name in self.copied)

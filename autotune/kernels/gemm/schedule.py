@@ -69,7 +69,7 @@ class Scheduled(GemmVariant):
     def slots(self) -> Number:
         """Jobs that the device runs at once."""
 
-    def suits(self) -> bool:
+    def suits_shape(self, shape: Shape) -> Number:
         return self.device.kind != "cpu"
 
     def deal(self, shape: Shape) -> Deal:

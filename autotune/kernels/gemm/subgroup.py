@@ -29,7 +29,7 @@ class Subgroup(Scheduled):
             return f"{self.name} needs the OpenCL extension cl_intel_subgroups"
         return None if self.problem.dtype == "float32" else f"{self.name} is for float32"
 
-    def suits(self) -> bool:
+    def suits_shape(self, shape: Shape) -> Number:
         return self.device.kind == "gpu"
 
     @property

@@ -57,10 +57,10 @@ class Tiled(Scheduled):
     def any_along_k(self) -> bool:
         return self.problem.along_k("a") or self.problem.along_k("b")
 
-    def suits(self) -> bool:
+    def suits_shape(self, shape: Shape) -> Number:
         """Against tensor cores, it has a chance only where memory sets the pace."""
         outclassed = self.problem.for_tensor_cores and "mma" in self.device.features
-        return super().suits() and (not outclassed or min(self.problem.shape[:3]) <= 16)
+        return super().suits_shape(shape) & where(outclassed, minimum(*shape[:3]) <= 16, True)
 
     def k_inner(self, operand: str) -> Number:
         return self.problem.along_k(operand) & (self.transpose == 0)

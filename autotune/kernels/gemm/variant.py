@@ -36,6 +36,15 @@ class GemmVariant(Variant):
     def seconds(self, shape: Shape) -> Number:
         """The predicted time: a number for the problem's shape, an expression for any."""
 
+    def suits_shape(self, shape: Shape) -> Number:
+        return True
+
+    def suits(self) -> bool:
+        return bool(self.suits_shape(self.problem.shape))
+
+    def suitability(self) -> Number:
+        return self.suits_shape(ANY_SHAPE)
+
     def estimate(self) -> Number:
         return self.seconds(self.problem.shape)
 
@@ -55,5 +64,4 @@ class GemmVariant(Variant):
             launches=launches,
             workspaces=workspaces or {},
             guard=guard & (sum((workspaces or {}).values()) <= allowance),
-            seconds=self.forecast(),
         )

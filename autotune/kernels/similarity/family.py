@@ -15,7 +15,7 @@ from autotune.errors import InputError
 from autotune.kernels.family import Family
 from autotune.kernels.similarity.cpu import Cpu
 from autotune.kernels.similarity.dense import Dense
-from autotune.kernels.similarity.problem import UNRULY, SimilarityProblem
+from autotune.kernels.similarity.problem import AXES, UNRULY, SimilarityProblem
 from autotune.kernels.similarity.sparse import Sparse
 from autotune.kernels.similarity.walk import MOST_ROUNDINGS, Walk
 from autotune.kernels.space import Config
@@ -33,6 +33,7 @@ class Similarity(Family[SimilarityProblem]):
 
     name = "similarity"
     problem_type = SimilarityProblem
+    axes = AXES
     variants = (Sparse, Dense, Cpu, Walk)
 
     def __init__(self, data: Mapping[SimilarityProblem, "Collection"] | None = None) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import msgspec
 
 from autotune.errors import InputError
-from autotune.kernels.expr import round_up
+from autotune.kernels.expr import Number, maximum, minimum, round_up
 
+AXES = ("samples", "leaves", "terms", "filled")
 MAX_BLOCK = 8192  # samples on one side of a launch
 WORD = 32  # terms in a word of a mask
 UNRULY = "0"  # in place of a digest: a made-up tree with lengths below 0 and above 1, taken raw
@@ -16,8 +17,12 @@ _PANEL_WORDS = 2**27  # in the dense form of one side
 _MAX_TERMS = 2**24
 
 
-def block_samples(terms: int) -> int:
-    return min(MAX_BLOCK, max(256, _PANEL_WORDS // max(1, terms) // 256 * 256))
+def block_samples(terms: Number) -> Number:
+    return minimum(MAX_BLOCK, maximum(256, _PANEL_WORDS // maximum(1, terms) // 256 * 256))
+
+
+def pairs_of(samples: Number) -> Number:
+    return maximum(1, samples * (samples - 1) // 2)
 
 
 class SimilarityProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -73,7 +78,7 @@ class SimilarityProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True)
 
     @property
     def pairs(self) -> int:
-        return max(1, self.samples * (self.samples - 1) // 2)
+        return int(pairs_of(self.samples))
 
     @property
     def flops(self) -> float:

@@ -1,11 +1,12 @@
 """What the similarity variants share: their operands, the passes around the pairs, and the frame of their plans."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import ClassVar
 
 from autotune.kernels.expr import Expr, Number, ceil_div, minimum, where
 from autotune.kernels.plan import Argument, Integer, Launch, Plan, Pointer
-from autotune.kernels.similarity.problem import WORD, SimilarityProblem
+from autotune.kernels.similarity.problem import AXES, WORD, SimilarityProblem, pairs_of
 from autotune.kernels.space import Variant
 
 ROWS, COLUMNS, TERMS, SYMMETRIC = map(Expr, ("rows", "columns", "terms", "symmetric"))
@@ -81,8 +82,12 @@ class SimilarityVariant(Variant):
             launches=[*launches, mirror],
             workspaces={name: 4 * words for name, words in workspace_words.items()},
             guard=guard,
-            seconds=self.estimate() * ROWS * COLUMNS * (2 - SYMMETRIC) / self.problem.samples**2,
         )
+
+    def forecast(self) -> Number:
+        axes = {name: Expr(name) for name in AXES}
+        unknown = SimpleNamespace(**axes, pairs=pairs_of(axes["samples"]), walk=self.problem.walk)
+        return type(self)(self.device, unknown, self.values).estimate()
 
     def seconds(self, cycles: Number, tile_pairs: Number, at_once: Number = 1) -> Number:
         """From the cycles that a unit spends on each pair, in tiles of so many. Packing and the last wave count too."""
