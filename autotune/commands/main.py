@@ -12,6 +12,7 @@ from autotune.commands import (
     distances,
     emit,
     explain,
+    export,
     fft,
     gemm,
     kernel,
@@ -33,8 +34,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _TUNING = gemm.gemm, fft.fft, similarity.similarity, kernel.kernel
-_OTHERS = distances.distances, show.show, verify.verify, merge.merge, emit.emit, bench.bench, explain.explain
-for command in (devices.devices, *_TUNING, *_OTHERS):
+_TABLES = show.show, verify.verify, merge.merge, emit.emit, export.export
+for command in (devices.devices, *_TUNING, distances.distances, *_TABLES, bench.bench, explain.explain):
     app.command()(with_groups(command))
 
 

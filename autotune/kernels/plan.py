@@ -159,9 +159,14 @@ class Plan:
     def serves(self, sizes: Mapping[str, int]) -> bool:
         return bool(self._fits({**sizes, PIECE.symbol: 0}))
 
+    @property
+    def fits(self) -> Number:
+        """The guard, and that no grid is too large."""
+        return self.guard & (maximum(0, *(launch.blocks for launch in self.launches)) <= MAX_BLOCKS)
+
     @functools.cached_property
     def _fits(self) -> Formula:
-        return Formula(self.guard & (maximum(0, *(launch.blocks for launch in self.launches)) <= MAX_BLOCKS))
+        return Formula(self.fits)
 
     def workspace_bytes(self, sizes: Mapping[str, int]) -> int:
         return sum(map(_evaluator(sizes), self.workspaces.values()))

@@ -1,0 +1,1 @@
+"""Kernels and dispatch as a C project, for programs without Python."""

@@ -1,0 +1,142 @@
+"""Kernels, plans and menus as the constant data that `autotune_internal.h` declares."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import ITEMSIZE, Device
+from autotune.errors import TooLargeError
+from autotune.export import c_text
+from autotune.export.c_text import braced
+from autotune.export.formulas import Formulas
+from autotune.kernels.expr import Number
+from autotune.kernels.family import Family
+from autotune.kernels.plan import PIECE, Argument, Constant, Integer, Launch, Plan, Pointer, Scalar
+from autotune.kernels.space import Config, Variant, spell
+from autotune.store.dispatch import menu_for, usable
+
+LIMITS = {"ARRAYS": 24, "ARGUMENTS": 64, "NUMBERS": 256, "OFFERS": 4}  # of the host code's fixed arrays
+_WALK = "walk"  # it takes other operands, and wins only where it is pinned
+_MOST_TABLE_BYTES = 2**28
+
+
+class Catalogue:
+    """`operands` and `sizes` are the names that plans use, in the order in which the host code gives them."""
+
+    def __init__(self, family: Family[Any], device: Device, root: Path, operands: Sequence[str], sizes: Sequence[str]):
+        self.family, self.device, self.root = family, device, root
+        self._operands, self._sizes = operands, [PIECE.symbol, *sizes]
+        self.definitions, self._formulas = c_text.Definitions(), Formulas()
+        self.sources: dict[str, str] = {}  # by the name of their file
+        self._lines: dict[str, int] = {}
+        self._kernels: dict[Hashable, list[str]] = {}
+        self._tables: dict[Constant, str] = {}
+        self._table_bytes = 0
+
+    def __str__(self) -> str:
+        lines = "".join(f"  {c_text.string(line)},\n" for line in self._lines)
+        pool = f"/* Each line of the kernels, once. */\nstatic const char *const text[] = {{\n{lines}}};\n"
+        return "\n".join([pool, str(self._formulas), str(self.definitions)])
+
+    def menu(self, problem: Any) -> str:
+        """The address of the menu for a problem, with the defaults that stand behind it."""
+        family, device = self.family, self.device
+        menu = menu_for(family, device, problem, self.root)
+        offers: dict[str, int] = {}
+
+        def offered(config: Config) -> int:
+            variant = family.variant(device, menu.blank, config)
+            formula = self._formulas.add([variant.forecast(), variant.suitability()], family.axes)
+            return offers.setdefault(braced(formula, self.variant(variant, menu.blank)), len(offers))
+
+        anchors = []
+        for anchor in (anchor for anchor in menu.anchors if anchor.offers and anchor.entry.config["variant"] != _WALK):
+            own = list(dict.fromkeys(offered(offer.config) for offer in anchor.offers))
+            assert len(own) <= LIMITS["OFFERS"]
+            sound = usable(family, device, anchor.entry)
+            anchors.append(braced(braced(*anchor.place), anchor.gap, anchor.scale, sound, braced(*own), len(own)))
+        listed = (family.listed_defaults(device, menu.blank, kind, few=menu.covers) for kind in family.variants)
+        defaults = [offered(variant.config) for variants in listed for variant in variants if variant.name != _WALK]
+        arrays = [
+            ("autotune_offer", "offers", offers),
+            ("autotune_anchor", "anchors", anchors),
+            ("int", "defaults", defaults),
+        ]
+        fields = [self.definitions.array(*array) for array in arrays]
+        return self.definitions.one("autotune_menu", "menu", braced(*fields, len(anchors), len(defaults)))
+
+    def variant(self, variant: Variant, problem: Any) -> str:
+        """The address of its plan."""
+        return self.plan(variant.plan(), spell(variant.config), (problem.form, variant.build), variant.name)
+
+    def plan(self, plan: Plan, config: str, build: Hashable, stem: str) -> str:
+        """Plans of one `build` have the same sources, which are costly to render."""
+        if build not in self._kernels:
+            self._kernels[build] = [self._kernel(*pair, stem) for pair in zip(plan.launches, plan.sources, strict=True)]
+        arrays = [*self._operands, *plan.workspaces]
+        numbers, steps = [plan.fits, plan.pieces, *plan.workspaces.values()], []
+        for launch, kernel in zip(plan.launches, self._kernels[build], strict=True):
+            numbers += [launch.blocks, *(n for argument in launch.arguments.values() for n in _numbers(argument))]
+            arguments = [self._argument(argument, plan, arrays) for argument in launch.arguments.values()]
+            assert len(arguments) <= LIMITS["ARGUMENTS"]
+            steps.append(
+                braced(kernel, self.definitions.array("autotune_argument", "arguments", arguments), len(arguments))
+            )
+        assert len(arrays) <= LIMITS["ARRAYS"] and len(numbers) <= LIMITS["NUMBERS"]
+        formula, listed = (
+            self._formulas.add(numbers, self._sizes),
+            self.definitions.array("autotune_step", "steps", steps),
+        )
+        fields = c_text.string(config), formula, listed, len(steps), len(self._operands), len(plan.workspaces)
+        return self.definitions.one("autotune_plan", "plan", braced(*fields))
+
+    def _kernel(self, launch: Launch, source: str, stem: str) -> str:
+        digest = hashlib.sha256(source.encode()).hexdigest()[:10]
+        self.sources[
+            file := f"{stem if launch.name in ('gemm', stem) else launch.name}-{digest}{self.device.suffix}"
+        ] = source
+        pieces = re.findall(rf".{{1,{c_text.LONGEST_STRING}}}\n?|\n", source)
+        places = self.definitions.array("int", "lines", (self._lines.setdefault(p, len(self._lines)) for p in pieces))
+        names = map(c_text.string, (launch.name, file))
+        fields = *names, launch.threads, launch.shared_bytes, "text", places, len(pieces), "&needs"
+        return self.definitions.one("autotune_kernel", "kernel", braced(*fields))
+
+    def _argument(self, argument: Argument, plan: Plan, arrays: Sequence[str]) -> str:
+        match argument:
+            case Constant():
+                return braced("AUTOTUNE_TABLE", 0, self._table(argument))
+            case Pointer():
+                return braced("AUTOTUNE_ARRAY", arrays.index(argument.array), "NULL")
+            case Scalar():
+                kind = "AUTOTUNE_DOUBLE" if plan.dtype == "float64" else "AUTOTUNE_FLOAT"
+                return braced(kind, plan.scalars.index(argument.name), "NULL")
+            case Integer():
+                return braced("AUTOTUNE_INT64" if argument.wide else "AUTOTUNE_INT32", 0, "NULL")
+        assert (ITEMSIZE[argument.dtype], len(argument.shape)) == (2, 3), "the host code knows no other tensor map"
+        return braced("AUTOTUNE_TENSOR_MAP", arrays.index(argument.array), "NULL")
+
+    def _table(self, constant: Constant) -> str:
+        """In base64, which a compiler reads far faster than a list of numbers."""
+        if constant not in self._tables:
+            content = np.ascontiguousarray(constant.make(*constant.recipe)).tobytes()
+            self._table_bytes += len(content)
+            if self._table_bytes > _MOST_TABLE_BYTES:
+                raise TooLargeError(f"the tables pass the limit of {_MOST_TABLE_BYTES >> 20} MB; export fewer sizes")
+            text, step = base64.b64encode(content).decode(), c_text.LONGEST_STRING
+            pieces = (f'"{text[at : at + step]}"' for at in range(0, len(text), step))
+            fields = self.definitions.array("const char *", "base64", pieces), len(content)
+            self._tables[constant] = self.definitions.one("autotune_table", "table", braced(*fields))
+        return self._tables[constant]
+
+
+def _numbers(argument: Argument) -> Iterator[Number]:
+    """What the host code needs worked out for an argument."""
+    if isinstance(argument, Integer):
+        yield argument.value
+    elif not isinstance(argument, Constant | Pointer | Scalar):
+        yield from (*argument.shape, *argument.byte_strides, *argument.box)

@@ -1,0 +1,63 @@
+"""The files of an export, and writing them without harm to any other."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from autotune.backends import nvrtc
+from autotune.errors import InputError
+from autotune.export import c_text
+from autotune.export.catalogue import LIMITS
+from autotune.export.families import Contents
+from autotune.kernels.expr import Expr
+from autotune.kernels.render import environment
+from autotune.paths import replace_file
+from autotune.store import menu
+
+_MARK = "Written by `autotune export`"
+_SHARED = ("autotune.h", "autotune_internal.h", "autotune_dispatch.c", "autotune_run.c", "example.h", "CMakeLists.txt")
+
+
+def project_files(contents: Contents) -> dict[str, str]:
+    """By their paths in the folder. Families share the host code, so several can be exported into one."""
+    catalogue, own = contents
+    device, name = catalogue.device, catalogue.family.name
+    rule = {
+        "shortlist": menu.SHORTLIST,
+        "remoteness": c_text.expression(menu.remoteness(Expr("gap"), [Expr("theirs")], [Expr("ours")])),
+        "predicted": c_text.expression(menu.predicted(Expr("seconds"), Expr("scale"), Expr("remoteness"))),
+    }
+    values = {"device": device, "dialect": device.dialect, "limits": LIMITS, "catalogue": catalogue, **rule, **own}
+    values["nvrtc"] = nvrtc.location() if device.dialect == "cuda" else None
+    templates = {file: file for file in _SHARED} | {f"example_{name}.c": f"{name}/example.c"}
+    templates |= {"autotune_driver.c": "opencl.c" if device.dialect == "opencl" else "cuda.c"}
+    templates |= {f"autotune_{name}{end}": f"{name}/{part}" for end, part in _parts(name).items()}
+    files = {}
+    for file, template in templates.items():
+        text = environment().get_template(f"export/{template}.j2").render(values, string=c_text.string)
+        mark = f"{_MARK} for {device.dialect}."
+        files[file] = (f"# {mark}" if file.endswith(".txt") else f"/* {mark} */") + f"\n{text}\n"
+    return files | {f"kernels/{name}/{file}": source for file, source in catalogue.sources.items()}
+
+
+def _parts(family: str) -> dict[str, str]:
+    extra = {"_terms.c": "terms.c"} if family == "similarity" else {}
+    return {".h": "interface.h", ".c": "calls.c", "_data.inc": "data.inc", **extra}
+
+
+def write_project(folder: Path, files: Mapping[str, str]) -> None:
+    """Only what an export in the same language wrote is replaced. Its kernels that are no longer used are removed."""
+    for name, text in files.items():
+        if "/" not in name and (path := folder / name).exists():
+            with path.open(errors="replace") as file:
+                found = file.readline(200)
+            if found != text[: text.index("\n") + 1]:
+                origin = "is an export in another language" if _MARK in found else "was not written by an export"
+                raise InputError(f"{path} {origin}; choose another folder")
+    for name, text in files.items():
+        replace_file(folder / name, text.encode(), durable=False)
+    for kernels in {(folder / name).parent for name in files if "/" in name}:
+        for path in kernels.iterdir():
+            ours = re.fullmatch(r"\w+-[0-9a-f]{10}\.(cl|cu|hip)", path.name)
+            if ours and path.relative_to(folder).as_posix() not in files:
+                path.unlink()

@@ -1,0 +1,122 @@
+"""An export, built with its own CMake file and called through ctypes."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+from ctypes import byref, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
+
+import numpy as np
+import pytest
+
+from autotune.backends.discovery import open_device
+
+STRICT = "-Wall -Wextra -pedantic -Werror"
+OK, BAD_ARGUMENT, NO_KERNEL, SHORT_WORKSPACE, WRONG_DEVICE = range(5)
+ROW_MAJOR, COLUMN_MAJOR, PLAIN, TRANSPOSED = 101, 102, 111, 112
+
+
+def structure(**fields):
+    return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+Choice = structure(workspace_bytes=c_size_t, config=c_char_p)
+Buffer = structure(buffer=c_void_p, offset=c_size_t)
+Transform = structure(dtype=c_int, rank=c_int, lengths=c_int64 * 8, inner=c_int64)
+Tree = structure(nodes=c_int32, parents=c_void_p, lengths=c_void_p, names=c_void_p, digest=c_char_p)
+Abundances = structure(samples=c_int32, starts=c_void_p, leaves=c_void_p, abundances=c_void_p)
+Range = structure(first=c_int32, count=c_int32)
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def build(folder, flags="", shared=False):
+    if not shutil.which("cmake"):
+        pytest.skip("CMake is not installed")
+    options = [f"-DCMAKE_C_FLAGS={STRICT} {flags}", f"-DBUILD_SHARED_LIBS={'ON' if shared else 'OFF'}"]
+    run("cmake", "-S", folder, "-B", built := folder / ("shared" if shared else "static"), *options)
+    run("cmake", "--build", built, "-j", os.cpu_count())
+    return built
+
+
+def gemm_choice(library, name, manner, sides, arrays, pitches):
+    choice, operands = Choice(), [x for pair in zip(arrays, map(c_int64, pitches), strict=True) for x in pair]
+    return getattr(library, f"autotune_{name}_choose")(*manner, *map(c_int64, sides), *operands, byref(choice)), choice
+
+
+class Program:
+    """It runs on the context and the stream that Python has for the device."""
+
+    def __init__(self, folder, device):
+        self.library = ctypes.CDLL(str(build(folder, "-O1", shared=True) / "libautotune.so"))
+        self.library.autotune_message.restype = c_char_p
+        self.context, self.handle, self.on_cuda = open_device(device), c_void_p(), device.backend == "cuda"
+        self.stream = self.context.stream()
+        if self.on_cuda:
+            self.queue, home = c_void_p(self.stream), [device.index]
+        else:
+            queue = self.stream.handle
+            self.queue, *home = (c_void_p(x.int_ptr) for x in (queue, queue.context, queue.device))
+        assert self.library.autotune_open(byref(self.handle), *home) == OK
+
+    def put(self, array):
+        view = self.context.empty(self.stream, (-(-array.nbytes // 4),), "uint32")
+        if array.size:
+            self.context.upload(self.stream, view.address, np.ascontiguousarray(array))
+        return view
+
+    def get(self, view, like):
+        self.context.download(self.stream, view.address, host := np.empty_like(like))
+        return host
+
+    def at(self, view, offset=0):
+        return c_void_p(view.address + offset) if self.on_cuda else Buffer(view.address.buffer.int_ptr, offset)
+
+    def call(self, name, *arguments, choice, lack=0):
+        """With a workspace of NaNs that is so many bytes short of what the choice says."""
+        workspace = self.put(np.full(choice.workspace_bytes, 255, np.uint8))
+        room = self.at(workspace), c_size_t(choice.workspace_bytes - lack)
+        status = getattr(self.library, f"autotune_{name}")(self.handle, *arguments, *room, self.queue)
+        self.context.synchronize(self.stream)
+        return status
+
+    def gemm(self, name, manner, sides, arrays, pitches, alpha=1, beta=0, lack=0):
+        _, choice = gemm_choice(self.library, name, manner, sides, arrays, pitches)
+        real = c_double if name == "dgemm" else c_float
+        a, b, c = zip(arrays, map(c_int64, pitches), strict=True)
+        return self.call(
+            name, *manner, *map(c_int64, sides), real(alpha), *a, *b, real(beta), *c, choice=choice, lack=lack
+        )
+
+    def fft_choice(self, problem, direction):
+        dtype = ["complex64", "complex128", "float32", "float64"].index(problem.dtype)
+        transform, choice = Transform(dtype, len(problem.shape), problem.shape, problem.inner), Choice()
+        arguments = byref(transform), c_int64(problem.batch), direction
+        return self.library.autotune_fft_choose(*arguments, byref(choice)), choice, arguments
+
+    def fft(self, problem, direction, scale, x, out, lack=0):
+        _, choice, arguments = self.fft_choice(problem, direction)
+        return self.call("fft", *arguments, c_double(scale), x, out, choice=choice, lack=lack)
+
+    def samples(self, tree, shares, digest=""):
+        """`tree` is its parents and lengths, or the library's own; `shares` has a row for each sample."""
+        kept = [np.asarray(*pair) for pair in [(shares.indptr, "i8"), (shares.indices, "i4"), (shares.data, "f8")]]
+        if not isinstance(tree, Tree):
+            kept += [np.asarray(tree.parents, "i4"), np.asarray(tree.lengths, "f8")]
+            tree = Tree(len(tree.parents), *(x.ctypes.data for x in kept[3:]), None, digest.encode())
+        samples, table = c_void_p(), Abundances(shares.shape[0], *(x.ctypes.data for x in kept[:3]))
+        return self.library.autotune_samples_create(byref(samples), byref(tree), byref(table)), samples
+
+    def distances(self, samples, rows, columns, lack=0):
+        """The status, the config, and the matrix with one column more than it needs."""
+        choice, ranges = Choice(), [Range(side.start, len(side)) for side in (rows, columns)]
+        self.library.autotune_distances_choose(samples, *ranges, byref(choice))
+        out = self.put(like := np.full((len(rows), len(columns) + 1), -1, np.float32))
+        status = self.call(
+            "distances", samples, *ranges, self.at(out), c_int64(like.shape[1]), choice=choice, lack=lack
+        )
+        return status, choice.config and choice.config.decode(), self.get(out, like)

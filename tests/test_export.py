@@ -1,0 +1,317 @@
+"""Exports, built and run: they choose as Python does, and are right or give an error."""
+
+import ctypes
+import itertools
+import os
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from exported import (
+    BAD_ARGUMENT,
+    COLUMN_MAJOR,
+    NO_KERNEL,
+    OK,
+    PLAIN,
+    ROW_MAJOR,
+    SHORT_WORKSPACE,
+    STRICT,
+    TRANSPOSED,
+    WRONG_DEVICE,
+    Buffer,
+    Program,
+    Tree,
+    build,
+    gemm_choice,
+    run,
+)
+from msgspec.structs import replace
+from scipy import sparse
+from support import DEVICES, ROOT, cli, integers, store
+from test_similarity import plain_walk
+from test_targets import nvrtc_log
+
+from autotune.backends.targets import target
+from autotune.formats.trees import Tree as Forest
+from autotune.formats.trees import load_tree
+from autotune.kernels.fft.family import FFT
+from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.problem import Shape, Storage, describe
+from autotune.kernels.similarity.collection import Collection
+from autotune.kernels.similarity.family import SIMILARITY
+from autotune.kernels.space import spell
+from autotune.store.dispatch import choose
+from autotune.store.table import Table
+
+FAMILIES = ("gemm", "fft", "similarity")
+TRANSFORMS = [FFT.problem(257, batch=5), FFT.problem((6, 20), "float32", batch=3), FFT.problem(2**16, batch=3)]
+MANNERS = list(itertools.product((ROW_MAJOR, COLUMN_MAJOR), *[(PLAIN, TRANSPOSED)] * 2))
+BITCODE = next(Path("/usr/lib").glob("*/amdgcn/bitcode"), None)
+
+
+@pytest.fixture(scope="module", params=DEVICES, ids=lambda device: f"{device.backend}_{device.kind}")
+def exported(request, tmp_path_factory, binaries):
+    """All families in one folder, from a table whose winners are not the first defaults."""
+    device, folder = request.param, tmp_path_factory.mktemp("export")
+    products = [GEMM.problem(size) for size in (300, (8, 500, 300), (40, 24, 9000))] + [GEMM.problem(99, "float16")]
+    samples = [replace(SIMILARITY.problem(count), tree="abc", terms=90, filled=30) for count in (9, 300)]
+    for family, problems in zip((GEMM, FFT, SIMILARITY), (products, TRANSFORMS, samples), strict=True):
+        for place, problem in enumerate(problems):
+            config = [*itertools.islice(family.defaults(device, problem), 2 + place)][-1]
+            seconds = (1 + place / 3) * family.variant(device, problem, config).estimate()
+            store(folder / "tuned", device, problem, config, seconds, family)
+    (folder / "tree.nwk").write_text("(('a \"??/':0.1,b:0.2):0.3,c:0.4);")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AUTOTUNE_CACHE", str(binaries))
+        for family in FAMILIES:
+            tree = ["--tree", folder / "tree.nwk"] * (family == "similarity")
+            cli("export", family, *tree, "--device", device.id, "--tuned", folder / "tuned", "-o", folder)
+    return device, folder, Program(folder, device)
+
+
+def random_call(chance, most):
+    """BLAS's arguments, and each operand as a shape, strides and an offset in elements."""
+    order, *transposes = manner = chance.choice(MANNERS)
+    m, n, k = sides = [chance.choice([1, 8, 1]) * round(most ** chance.random()) for _ in range(3)]
+    pitches, views = [], []
+    for (rows, columns), trans in zip([(m, k), (k, n), (m, n)], [*transposes, PLAIN], strict=True):
+        row_major = (order == ROW_MAJOR) == (trans == PLAIN)
+        pitches.append(pitch := (columns if row_major else rows) + chance.choice([0, 0, 1, 8]))
+        views.append(((rows, columns), (pitch, 1) if row_major else (1, pitch), chance.choice([0, 0, 0, 1])))
+    return manner, sides, pitches, views
+
+
+def pythons_config(device, root, dtype, views):
+    def storage(view, output=False):
+        return Storage.of((1, *view[0]), (0, *view[1]), output=output)
+
+    if not storage(views[2], output=True):
+        views = [(shape[::-1], strides[::-1], offset) for shape, strides, offset in (views[1], views[0], views[2])]
+    stored, shape = [*map(storage, views[:2]), storage(views[2], output=True)], Shape(*views[2][0], views[0][0][1], 1)
+    problem = describe(shape, dtype, "ieee", stored, [view[2] * np.dtype(dtype).itemsize for view in views])
+    sizes = shape._asdict() | {f"ld{x}": s.pitch for x, s in zip("abc", stored, strict=True)}
+    return spell(choose(GEMM, device, problem, root, sizes | {f"step_{x}": 0 for x in "abc"}).config)
+
+
+def assert_chooses_as_python(library, at, device, root, dtype):
+    chance, itemsize, configs = random.Random(1), np.dtype(dtype).itemsize, set()
+    calls = [random_call(chance, 4096) for _ in range(300)]
+    for entry in Table(root, device.key, GEMM).read():
+        m, n, k, _ = entry.problem.shape
+        views = [((rows, columns), (columns, 1), 0) for rows, columns in [(m, k), (k, n), (m, n)]]
+        calls.append((MANNERS[0], (m, n, k), (k, n, n), views))
+    for manner, sides, pitches, views in calls:
+        arrays = [at(offset * itemsize) for *_, offset in views]
+        status, choice = gemm_choice(library, f"{'hsd'[itemsize // 4]}gemm", manner, sides, arrays, pitches)
+        assert (status, choice.config.decode()) == (OK, pythons_config(device, root, dtype, views)), (manner, views)
+        configs.add(choice.config)
+    return configs
+
+
+def test_the_examples_run_under_the_sanitizers(exported, tmp_path):
+    device, folder, _ = exported
+    for number, driver in enumerate(os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)):
+        (tmp_path / f"{number}.icd").write_text(driver)  # alone, for the sanitizer refuses how Intel's GPU driver loads
+    only = {"OCL_ICD_VENDORS": str(tmp_path)} if os.environ.get("OCL_ICD_FILENAMES") else {}
+    environment = os.environ | only | {"ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0"}
+    built = build(folder, "-fsanitize=address,undefined -fno-sanitize-recover=all")
+    for family in FAMILIES:
+        assert "right" in run(built / f"example_{family}", env=environment), device
+    run("c++", *STRICT.split(), "-fsyntax-only", "-xc++", *(folder / f"autotune_{family}.h" for family in FAMILIES))
+
+
+def test_gemm_chooses_as_python(exported):
+    device, folder, program = exported
+    view = program.put(np.zeros(4))
+    assert (
+        len(
+            assert_chooses_as_python(
+                program.library, lambda at: program.at(view, at), device, folder / "tuned", "float32"
+            )
+        )
+        > 2
+    )
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("h100", "float16"), ("arc-a750", "float32")])
+def test_dispatch_for_a_card_that_is_not_here(tmp_path, name, dtype):
+    """With the shipped table, and with defaults alone."""
+    cli("export", "gemm", "--target", name, "--dtype", dtype, "-o", tmp_path)
+    sources = (tmp_path / f"autotune_{part}.c" for part in ("gemm", "dispatch"))
+    (tmp_path / "run.c").write_text("".join(f"void autotune_{f}(void) {{}}\n" for f in ("admit", "run", "fail")))
+    run("cc", "-std=c99", *STRICT.split(), "-shared", "-fPIC", *sources, tmp_path / "run.c", "-o", tmp_path / "d.so")
+    at = ctypes.c_void_p if name == "h100" else lambda offset: Buffer(None, offset)
+    assert (
+        len(assert_chooses_as_python(ctypes.CDLL(str(tmp_path / "d.so")), at, target(name), ROOT / "tuned", dtype)) > 9
+    )
+
+
+@pytest.mark.parametrize(("name", "dtype", "calls"), [("sgemm", "float32", 24), ("hgemm", "float16", 6)])
+def test_gemm_is_exact_and_writes_nothing_else(exported, name, dtype, calls):
+    program, chance = exported[2], random.Random(2)
+    for seed in range(calls):
+        manner, sides, pitches, views = random_call(chance, 24)
+        alpha, beta = chance.choice([(1, 0), (2, -1), (0, 2)])
+        flats = [integers(2 + (s[0] - 1) * d[0] + s[1] * d[1], dtype, seed) for s, d, _ in views]
+        a, b, c = (
+            np.lib.stride_tricks.as_strided(flat[offset:], shape, np.multiply(strides, flat.itemsize))
+            for flat, (shape, strides, offset) in zip(flats, views, strict=True)
+        )
+        expected = alpha * (a.astype(float) @ b) + beta * c
+        for unread in [c] * (not beta) + [a, b] * (not alpha):
+            unread[...] = np.nan
+        on_device = list(map(program.put, flats))
+        arrays = [program.at(x, offset * c.itemsize) for x, (*_, offset) in zip(on_device, views, strict=True)]
+        assert program.gemm(name, manner, sides, arrays, pitches, alpha, beta) == OK
+        c[...] = expected
+        np.testing.assert_array_equal(program.get(on_device[2], flats[2]), flats[2])
+
+
+def test_gemm_on_blocks_of_one_matrix_and_on_nothing(exported):
+    program, whole = exported[2], integers((8, 8))
+    view, manner = program.put(whole), MANNERS[0]
+    below, right, corner = (program.at(view, 4 * at) for at in (24, 3, 27))
+    assert program.gemm("sgemm", manner, (5, 5, 3), [below, right, corner], [8] * 3, -1, 1) == OK
+    assert program.gemm("sgemm", manner, (5, 5, 4), [below, right, corner], [8] * 3) == BAD_ARGUMENT
+    assert program.gemm("sgemm", manner, (5, 0, 3), [below, right, corner], [8] * 3) == OK
+    assert program.gemm("sgemm", manner, (5, 5, 0), [below, right, corner], [8] * 3, 1, 2) == OK
+    whole[3:, 3:] = 2 * (whole[3:, 3:] - whole[3:, :3] @ whole[:3, 3:])
+    np.testing.assert_array_equal(program.get(view, whole), whole)
+
+
+def test_gemm_refuses_what_it_cannot_do(exported):
+    program, ones = exported[2], np.ones(40 * 9000, np.float32)
+    views = [program.put(ones) for _ in range(3)]
+    arrays, usual = list(map(program.at, views)), MANNERS[0]
+    for manner, sides, pitches in [
+        (usual, (-1, 4, 4), (4, 4, 4)),
+        (usual, (4, 4, 4), (3, 4, 4)),
+        (usual, (2**62, 4, 4), (4, 4, 4)),
+        ((0, PLAIN, PLAIN), (4, 4, 4), (4, 4, 4)),
+        *[(usual, (4, 4, 4), (4, 4, 2**20))] * (not program.on_cuda),
+    ]:
+        assert program.gemm("sgemm", manner, sides, arrays, pitches) == BAD_ARGUMENT
+    assert program.gemm("hgemm", usual, (40, 24, 9001), arrays, (9001, 24, 24), lack=1) == SHORT_WORKSPACE
+    np.testing.assert_array_equal(program.get(views[2], ones), ones)
+
+
+@pytest.mark.parametrize("tuned_problem", TRANSFORMS, ids=str)
+def test_fft(exported, tuned_problem):
+    device, folder, program = exported
+    for batch in [*range(1, 10), 100, 1000]:
+        problem = replace(tuned_problem, batch=batch)
+        config = choose(FFT, device, problem, folder / "tuned").config
+        assert program.fft_choice(problem, -1)[1].config.decode() == spell(config)
+    problem, axes = replace(tuned_problem, batch=7), range(1, 1 + len(tuned_problem.shape))
+    noise = np.random.default_rng(0).standard_normal((2, 7, *problem.shape))
+    x = (noise[0] + 1j * noise[1] if not problem.real else noise[0]).astype(problem.dtype)
+    expected = (np.fft.rfftn if problem.real else np.fft.fftn)(x, axes=axes)
+    signal, spectrum = program.put(x), program.put(0 * expected)
+    back = program.put(0 * x) if problem.real else spectrum
+    for direction, scale, source, out, like in [
+        (-1, 1, signal, spectrum, expected),
+        (1, 7 / x.size, spectrum, back, x),
+    ]:
+        assert program.fft(problem, direction, scale, program.at(source), program.at(out)) == OK
+        assert np.linalg.norm(program.get(out, like) - like) < 2e-6 * np.linalg.norm(like)
+
+
+def test_fft_refuses_what_it_cannot_do(exported):
+    program = exported[2]
+    x, out = (program.put(np.zeros(2**19, np.float32)) for _ in range(2))
+    for problem, direction, target_array, lack, status in [
+        (FFT.problem(258), -1, program.at(out), 0, NO_KERNEL),
+        (TRANSFORMS[0], 0, program.at(out), 0, BAD_ARGUMENT),
+        (TRANSFORMS[0], -1, program.at(x, 8), 0, BAD_ARGUMENT),
+        (TRANSFORMS[0], -1, program.at(out, 4), 0, BAD_ARGUMENT),
+        (TRANSFORMS[2], -1, program.at(out), 1, SHORT_WORKSPACE),
+    ]:
+        assert program.fft(problem, direction, 1, program.at(x), target_array, lack) == status
+
+
+@pytest.mark.parametrize(("nodes", "count", "digest"), [(3, 2, ""), (60, 9, "abc"), (200, 300, "abc"), (900, 70, "d")])
+def test_similarity(exported, nodes, count, digest):
+    """On forests with chains, with lengths below 0 and above 1, and with an empty sample."""
+    device, folder, program = exported
+    chance = np.random.default_rng(nodes)
+    parents = np.array([*(chance.integers(node + 1, min(nodes, node + 12)) for node in range(nodes - 1)), -1])
+    parents[nodes // 2] = -1 if nodes > 3 else parents[1]
+    lengths = chance.choice([0, 1, 1.5, -0.02, *chance.random(12) / 2], nodes) * (parents >= 0)
+    leaves = ~np.isin(np.arange(nodes), parents) & (parents >= 0)
+    counts = chance.integers(1, 9, (count, nodes)) * (chance.random((count, nodes)) < 0.6) * leaves
+    counts[-1] = 0
+    tree, shares = Forest(parents, lengths, {}), counts / np.maximum(1, counts.sum(1, keepdims=True))
+    expected = plain_walk(tree, shares, "floor")
+    np.fill_diagonal(expected, 0)
+    status, samples = program.samples(tree, sparse.csr_array(counts), digest)
+    python = choose(
+        SIMILARITY, device, Collection(tree, sparse.csr_array(shares), digest=digest).problem(), folder / "tuned"
+    )
+    for rows, columns in [(range(count), range(count)), (range(1, count), range(count // 2 + 1))]:
+        done, config, out = program.distances(samples, rows, columns)
+        assert (status, done, config) == (OK, OK, spell(python.config))
+        np.testing.assert_allclose(out[:, :-1], expected[np.ix_(rows, columns)], atol=1e-6)
+        assert (out[:, -1] == -1).all()
+    assert program.distances(samples, range(count), range(count), lack=1)[0] == SHORT_WORKSPACE
+    assert program.distances(samples, range(count + 1), range(count))[0] == BAD_ARGUMENT
+    program.library.autotune_samples_destroy(samples)
+
+
+def test_the_exported_tree_and_bad_tables(exported):
+    _, folder, program = exported
+    tree, leaves = Tree.in_dll(program.library, "autotune_exported_tree"), load_tree(folder / "tree.nwk").leaves
+    names = (ctypes.c_char_p * tree.nodes).from_address(tree.names)
+    assert {name.decode(): node for node, name in enumerate(names) if name} == leaves
+    table = np.eye(tree.nodes)[list(leaves.values())]
+    _, _, out = program.distances(program.samples(tree, sparse.csr_array(table))[1], range(1), range(3))
+    np.testing.assert_allclose(out[0, :3], [0, 0.2, 1], atol=1e-6)
+    for bad in (-table, np.nan * table, np.eye(tree.nodes), np.eye(tree.nodes + 1)[-1:]):
+        assert program.samples(tree, sparse.csr_array(bad))[0] == BAD_ARGUMENT
+
+
+def test_kernels_for_another_device_give_an_error(cpu, tmp_path):
+    cli("export", "fft", "--target", "arc-a750", "--size", 64, "-o", tmp_path)
+    program = Program(tmp_path, cpu)
+    x = program.put(np.zeros(64, np.complex64))
+    assert program.fft(FFT.problem(64), -1, 1, program.at(x), program.at(x)) == WRONG_DEVICE
+    assert b"is for another device" in program.library.autotune_message(program.handle)
+
+
+@pytest.mark.parametrize("language", ["cuda", "hip"])
+def test_cuda_and_hip_compile(cpu, tmp_path, language):
+    """All the host code, and one kernel of each name."""
+    if not (shutil.which("nvcc") if language == "cuda" else shutil.which("clang-15") and BITCODE):
+        pytest.skip(f"the compilers for {language} are not installed")
+    for family, *options in [("gemm", "--dtype", "float16"), ("fft", "--size", "1009,65536"), ("similarity",)]:
+        said = cli("export", family, *options, "--device", "cpu", "--language", language, "-o", tmp_path).stderr
+        assert f"does not run {language}" in said
+    assert (build(tmp_path, "-O2") / "example_similarity").exists()
+    kernels = {path.name.partition("-")[0]: path for path in sorted(tmp_path.glob("kernels/*/*"))}
+    assert {"tiled", "sum_parts", "pass1", "sparse", "dense"} <= kernels.keys()
+    for path in kernels.values():
+        if language == "cuda":
+            assert "Compiling entry function" in nvrtc_log(target("v100"), path.read_text())
+        else:
+            options = (
+                "--offload-arch=gfx906",
+                "--cuda-device-only",
+                "--rocm-path=/usr",
+                f"--rocm-device-lib-path={BITCODE}",
+            )
+            assert "NumVgprs" in run("clang-15", "-x", "hip", *options, "-O1", "-S", path, "-o", "-")
+
+
+def test_an_export_harms_no_other_file(cpu, tmp_path):
+    options = "export", "fft", "--device", "cpu", "-o", tmp_path
+    cli(*options, "--size", 64)
+    (tmp_path / "kernels/fft/mine.cl").write_text("")
+    before = set((tmp_path / "kernels/fft").iterdir())
+    cli(*options, "--size", 100)
+    assert [path.name for path in before if path.exists()] == ["mine.cl"]
+    assert "in another language" in cli(*options, "--language", "hip", status=2).stderr
+    (tmp_path / "CMakeLists.txt").write_text("project(mine)")
+    assert "was not written by an export" in cli(*options, status=2).stderr
+    assert "unknown language" in cli(*options, "--language", "c", status=2).stderr
+    assert (tmp_path / "CMakeLists.txt").read_text() == "project(mine)"
