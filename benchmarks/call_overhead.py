@@ -31,6 +31,8 @@ def main() -> None:
             "kernel, CuPy": functools.partial(kernel, *arrays),
             "kernel, PyTorch": functools.partial(kernel, *tensors),
             "autotune.gemm, CuPy": functools.partial(autotune.gemm, *arrays),
+            "autotune.gemm, CuPy, no out": functools.partial(autotune.gemm, *arrays[:2]),
+            "cupy.matmul, no out": functools.partial(cupy.matmul, *arrays[:2]),
             "torch.mm": functools.partial(torch.mm, *tensors[:2], out=tensors[2]),
             "cupy.matmul": functools.partial(cupy.matmul, *arrays[:2], out=arrays[2]),
         }

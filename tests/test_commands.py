@@ -149,4 +149,4 @@ def test_devices_and_show(cpu, tuned):
     assert "Nothing is tuned" in invoke("show", "--device", cpu.id)
     store(tuned, cpu, GEMM.problem(8), {"variant": "naive"})
     assert re.search("8x8x8 float32 .* current +variant=naive", invoke("show"))
-    assert re.search("9x9x9 float32 +nearest +variant=naive", invoke("show", "--size", 9, "--device", cpu.id))
+    assert re.search("9x9x9 float32: nearest\nvariant=naive", invoke("show", "--size", 9, "--device", cpu.id))

@@ -4,7 +4,7 @@ import dataclasses
 import random
 
 import pytest
-from support import ROOT, edit, store
+from support import ROOT, cli, cli_json, edit, store
 
 from autotune.backends.targets import target
 from autotune.kernels.expr import Evaluator, Formula
@@ -78,3 +78,22 @@ def test_a_formula_a_walk_and_plain_numbers_agree():
         shape = entry.problem.shape._make(round(2 ** chance.uniform(0, 13)) for _ in range(4))
         forecast, sizes = variant.forecast(), shape._asdict()
         assert Formula(forecast)(sizes) == Evaluator(sizes)(forecast) == variant.seconds(shape)
+
+
+def test_show_says_why(cpu, tuned):
+    for size, config in {64: {"variant": "cpu"}, 512: {"variant": "naive"}}.items():
+        store(tuned, cpu, GEMM.problem(size), config, GEMM.variant(cpu, GEMM.problem(size), config).estimate())
+    exact, near = cli_json("show", "gemm", "--size", "64,500", "--device", "cpu")["choices"]
+    assert "this very problem" in exact["why"] and "tuned for 64x64x64" in near["why"]
+    assert [rival["config"]["variant"] for rival in near["candidates"]] == ["cpu", "naive"]
+    assert "To tune it" in cli("show", "gemm", "--size", 64, "--dtype", "float16", "--device", "cpu").stdout
+
+
+def test_held_out_sizes_are_tuned_aside(cpu, tuned):
+    table, _ = store(tuned, cpu, GEMM.problem(64), {"variant": "naive"})
+    before = table.path.read_bytes()
+    found = cli_json("verify", "--held-out", 2, "--budget", 1, "--seed", 1, "--device", "cpu")
+    (result,) = found["results"]
+    assert (result["chosen"], len(found["unreached"])) == ({"variant": "naive"}, 1)
+    assert found["mean_speed"] == pytest.approx(result["speed"]) and table.path.read_bytes() == before
+    assert "from 1 to 1,000" in cli("verify", "--held-out", 0, status=2).stderr

@@ -11,12 +11,13 @@ from autotune.backends import discovery
 from autotune.backends.device import Device
 from autotune.commands import options as o
 from autotune.commands import output
+from autotune.commands.choices import show_choices
 from autotune.commands.problems import one_size, problems_of
 from autotune.kernels.families import families_in, family_named
 from autotune.kernels.family import Family
 from autotune.kernels.space import spell
 from autotune.paths import tuned_folder
-from autotune.store.dispatch import choose, searched_tables
+from autotune.store.dispatch import searched_tables
 from autotune.store.entries import state_of
 from autotune.store.table import tables_in
 
@@ -31,13 +32,13 @@ def show(
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
-    """List the stored winners; with sizes, what dispatch picks for them; with --space, the parameters."""
+    """List the stored winners; with sizes, what dispatch picks and why; with --space, the parameters."""
     families = [family_named(family)] if family else families_in([tuned_folder(tuned)])
     kind, problems = problems_of(families[0], one_size(families[0]), subject, on_tree)
     if space:
         _show_space(kind, discovery.select(device), problems[0], as_json)
     elif subject.size or subject.shapes or subject.table:
-        _show_choices(kind, discovery.select(device), problems, tuned_folder(tuned), as_json)
+        show_choices(kind, discovery.select(device), problems, tuned_folder(tuned), as_json)
     else:
         _show_tables(families, None if device is None else discovery.select(device), tuned_folder(tuned), as_json)
 
@@ -61,15 +62,6 @@ def _show_space(family: Family[Any], device: Device, problem: Any, as_json: bool
         if rows:
             output.print_table(("parameter", "values", "meaning"), rows)
         print()
-
-
-def _show_choices(family: Family[Any], device: Device, problems: Sequence[Any], root: Path, as_json: bool) -> None:
-    choices = [(problem, choose(family, device, problem, root)) for problem in problems]
-    if as_json:
-        listed = [{"problem": problem, "origin": c.origin, "config": c.config} for problem, c in choices]
-        output.print_json({"device": output.identity(device), "choices": listed})
-    else:
-        output.print_table(("problem", "origin", "config"), [(p, c.origin, spell(c.config)) for p, c in choices])
 
 
 def _show_tables(families: Sequence[Family[Any]], only: Device | None, root: Path, as_json: bool) -> None:

@@ -101,6 +101,10 @@ class Variant(ABC):
         """Roughly the seconds for the problem."""
         return 1.0
 
+    def work(self) -> str:
+        """How it deals the problem out, in a few words."""
+        return ""
+
     def forecast(self) -> Number:
         """The estimate, as an expression of the family's axes."""
         return self.estimate()

@@ -94,6 +94,11 @@ class Scheduled(GemmVariant):
     def relaunches(self) -> Sequence[Config]:
         return [self.config, *self.launched([self.config])]
 
+    def work(self) -> str:
+        deal, tiles = self.own_deal, self.own_deal.whole + self.own_deal.cut
+        cutting = f", {deal.cut:,} of them cut into {deal.shares:,} shares of K" * bool(deal.cut)
+        return f"{tiles:,} tiles of {self.tile[0]}x{self.tile[1]} in {tiles / self.slots:.2f} waves{cutting}"
+
     def unit_holds(self, shared_bytes: Number, blocks: Number) -> Number:
         """The driver keeps a kilobyte for itself beside each block's shared memory."""
         return (shared_bytes + 1024) * blocks <= self.device.unit_shared_bytes + 1024 * (blocks == 1)

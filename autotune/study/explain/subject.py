@@ -1,8 +1,5 @@
 """The fixed kernel that a GEMM's explanation is about. Tuning here never changes the user's tables."""
 
-import shutil
-import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +8,10 @@ from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.variant import GemmVariant
 from autotune.kernels.space import Config
+from autotune.search.held_out import tune_aside
 from autotune.search.space import Pins, Space
-from autotune.search.tuner import Settings, Tuner
+from autotune.search.tuner import Settings
 from autotune.store.dispatch import choose
-from autotune.store.table import Table
 from autotune.study.explain.cases import Tiling
 from autotune.study.explain.lab import COMPILERS
 
@@ -34,15 +31,9 @@ def tuned_for(device: Device, problem: GemmProblem, root: Path, seconds: float) 
         return choice.config
     if seconds < _LEAST_SECONDS[device.kind == "gpu"]:
         return None
-    with tempfile.TemporaryDirectory() as folder:
-        ours, scratch = Table(root, device.key, GEMM), Table(Path(folder), device.key, GEMM)
-        if ours.path.exists():  # its winners are where the search starts
-            scratch.path.parent.mkdir(parents=True)
-            shutil.copyfile(ours.path, scratch.path)
-        settings = Settings(min(seconds, _MOST_SECONDS[device.kind == "gpu"]), compilers=COMPILERS)
-        tuner = Tuner(GEMM, device, [problem], scratch.root, settings)
-        entries = [outcome.verdict.entry for outcome in tuner.run(lambda progress: None, time.monotonic())]
-    return GEMM.variant(device, problem, entries[0].config).config if entries[0] else None
+    settings = Settings(min(seconds, _MOST_SECONDS[device.kind == "gpu"]), compilers=COMPILERS)
+    (outcome,) = tune_aside(GEMM, device, [problem], root, settings)
+    return GEMM.variant(device, problem, entry.config).config if (entry := outcome.verdict.entry) else None
 
 
 def fixed_kernel(device: Device, fast: GemmProblem, root: Path, pins: Pins, seconds: float) -> Fixed:

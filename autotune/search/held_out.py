@@ -1,0 +1,65 @@
+"""Tuning that leaves the user's tables alone, and with it, what dispatch loses on sizes that they lack."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autotune.backends.device import Device
+from autotune.errors import Error
+from autotune.kernels.family import Family
+from autotune.kernels.space import Config
+from autotune.search import trials
+from autotune.search.builder import require_built
+from autotune.search.judge import Judge
+from autotune.search.tuner import Outcome, Settings, Tuner
+from autotune.store.dispatch import choose
+from autotune.store.table import Table
+
+
+class Loss(NamedTuple):
+    problem: Any
+    origin: str
+    chosen: Config
+    tuned: Config
+    chosen_seconds: float
+    tuned_seconds: float
+    speed: float  # dispatch's, over that of tuning
+
+
+def tune_aside(
+    family: Family[Any], device: Device, problems: Sequence[Any], root: Path, settings: Settings
+) -> Iterator[Outcome]:
+    with tempfile.TemporaryDirectory() as folder:
+        ours, scratch = Table(root, device.key, family), Table(Path(folder), device.key, family)
+        if ours.read():  # its winners are where the search starts
+            scratch.path.parent.mkdir(parents=True)
+            shutil.copyfile(ours.path, scratch.path)
+        yield from Tuner(family, device, problems, scratch.root, settings).run(lambda progress: None, time.monotonic())
+
+
+def losses(
+    family: Family[Any], device: Device, problems: Sequence[Any], root: Path, settings: Settings
+) -> Iterator[Loss]:
+    """For each problem that the budget reaches, dispatch's choice and the winner take turns."""
+    outcomes = list(tune_aside(family, device, problems, root, settings))
+    with Judge(family, device) as judge:
+        choices = [choose(family, device, outcome.problem, root) for outcome in outcomes]
+        builds = [judge.build(choice.config, o.problem) for choice, o in zip(choices, outcomes, strict=True)]
+        for outcome, choice, needed in zip(outcomes, choices, builds, strict=True):
+            if not (entry := outcome.verdict.entry):
+                raise Error(f"no kernel works for {outcome.problem}: {outcome.failure}")
+            require_built(needed)
+            judge.run(trials.check, entry.problem, choice.config)
+            chosen, tuned = judge.run(trials.race, entry.problem, [choice.config, entry.config], runs=10)
+            yield Loss(
+                entry.problem,
+                choice.origin,
+                choice.config,
+                entry.config,
+                chosen.seconds,
+                tuned.seconds,
+                tuned.over(chosen),
+            )

@@ -1,0 +1,78 @@
+"""What new shapes cost the host: `python benchmarks/dispatch_cost.py DEVICE`.
+
+The table's 1,000 entries are made up from the defaults, since only their number matters here.
+"""
+
+import importlib
+import itertools
+import random
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import autotune
+from autotune.backends.device import Device
+from autotune.backends.discovery import select
+from autotune.kernels.gemm.family import GEMM
+from autotune.store.dispatch import choose
+from autotune.store.entries import make_entry
+from autotune.store.table import Table
+
+ENTRIES, SHAPES = 1000, 100_000
+WARM_UP = 500  # shapes, which build the kernels
+chance = random.Random(0)
+
+
+def sides() -> list[int]:
+    return [round(16 * 512 ** chance.random()) for _ in range(3)]
+
+
+def fill(table: Table, device: Device) -> None:
+    entries = []
+    for problem in (GEMM.problem(sides()) for _ in range(ENTRIES)):
+        config = chance.choice(list(itertools.islice(GEMM.defaults(device, problem), 6)))
+        entries.append(
+            make_entry(GEMM, device, problem, config, GEMM.variant(device, problem, config).estimate(), 0, 0)[0]
+        )
+    table.change(entries, {})
+
+
+def choosing(device: Device, root: Path) -> None:
+    times = []
+    for problem in (GEMM.problem(sides()) for _ in range(6000)):
+        start = time.perf_counter()
+        choose(GEMM, device, problem, root)
+        times.append(1e3 * (time.perf_counter() - start))
+    early, late = statistics.median(times[:100]), statistics.median(times[-1000:])
+    print(f"choosing: {late:.2f} ms a shape, and {early:.2f} ms for a process's first hundred")
+
+
+def megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def growth(device: Device, root: Path) -> None:
+    arrays = importlib.import_module("cupy" if device.backend == "cuda" else "numpy")
+    a, b, out = (arrays.ones((64, 64), "float32") for _ in range(3))
+    shapes = chance.sample(list(itertools.product(range(1, 65), repeat=3)), WARM_UP + SHAPES)
+    for part in (shapes[:WARM_UP], shapes[WARM_UP:]):
+        before, start = megabytes(), time.perf_counter()
+        for m, n, k in part:
+            autotune.gemm(a[:m, :k], b[:k, :n], out[:m, :n], device=device, tuned=root)
+    print(f"host memory: {megabytes() - before:.0f} MB more over {SHAPES:,} shapes")
+    print(f"a whole call with a new shape: {1e3 * (time.perf_counter() - start) / SHAPES:.2f} ms")
+
+
+def main() -> None:
+    device = select(sys.argv[1])
+    with tempfile.TemporaryDirectory() as folder:
+        fill(Table(Path(folder), device.key, GEMM), device)
+        choosing(device, Path(folder))
+        growth(device, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
