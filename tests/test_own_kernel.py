@@ -61,7 +61,7 @@ def test_the_stencil(device, dtype, staged):
 def test_the_examples_compile_as_cuda(path):
     nvrtc, family = pytest.importorskip("autotune.backends.nvrtc"), family_named(path)
     config = {"variant": "own"} | ({"staged": 1} if path == STENCIL else {})
-    assert nvrtc.compile_source(target("v100"), family.listing(target("v100"), family.problem(100), config))
+    assert nvrtc.compile_source(target("a100"), family.listing(target("a100"), family.problem(100), config))
 
 
 def test_scalars_integers_words_and_arrays_in_place(library, tmp_path):

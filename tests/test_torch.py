@@ -115,6 +115,6 @@ def test_bad_input():
 
 
 def test_the_example(capsys):
-    runpy.run_path(ROOT / "examples/train.py")
+    runpy.run_path(str(ROOT / "examples/train.py"))
     first, *_, last = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert last < first / 10

@@ -20,7 +20,7 @@ from autotune.kernels.plan import PIECE, Argument, Constant, Integer, Launch, Pl
 from autotune.kernels.space import Config, Variant, spell
 from autotune.store.dispatch import menu_for, usable
 
-LIMITS = {"ARRAYS": 24, "ARGUMENTS": 64, "NUMBERS": 256, "OFFERS": 4}  # of the host code's fixed arrays
+LIMITS = {"ARRAYS": 24, "ARGUMENTS": 64, "NUMBERS": 256, "OFFERS": 5}  # of the host code's fixed arrays
 _WALK = "walk"  # it takes other operands, and wins only where it is pinned
 _MOST_TABLE_BYTES = 2**28
 

@@ -6,7 +6,7 @@ The rule is data and arithmetic, which Python evaluates and `export` prints as C
 2. The nearest anchors, the earlier of equals first, make their *offers*: the entry's config, and the same build
    launched in other ways. An offer is made once, by the nearest anchor that has it, and `SHORTLIST` anchors are heard.
 3. An offer's predicted time is `predicted(seconds, scale, remoteness)`: the variant's model of tiles, waves and
-   alignment, times what that model missed at the anchor, times a doubt that grows with remoteness.
+   alignment, times its calibration on the measured entries, times a doubt that grows with remoteness.
 4. The least predicted time whose plan serves the sizes wins; of equals, the one that was offered first.
 
 It uses only operations that IEEE 754 rounds exactly, so every language makes the same choice.
@@ -14,7 +14,7 @@ It uses only operations that IEEE 754 rounds exactly, so every language makes th
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +24,12 @@ from autotune.backends.device import Device
 from autotune.errors import InputError
 from autotune.kernels.expr import Formula, Number, maximum
 from autotune.kernels.family import Family
-from autotune.kernels.space import Config, fingerprint
+from autotune.kernels.space import Config, Value, fingerprint
 from autotune.store.table import Entry
 
 SHORTLIST = 24  # anchors
+_CALIBRATED = 32  # anchors, at most
+_CHANCE, _LEAST_TRUST = 0.15, 0.25
 
 
 def remoteness(gap: Number, place: Iterable[Number], sizes: Sequence[Number]) -> Number:
@@ -39,7 +41,7 @@ def remoteness(gap: Number, place: Iterable[Number], sizes: Sequence[Number]) ->
 
 def predicted(seconds: Number, scale: Number, remoteness: Number) -> Number:
     away = remoteness - 1
-    return seconds * scale * (1 + 0.1 * away / (away + 0.1) + 0.15 * away / (away + 4))
+    return seconds * scale * (1 + 0.05 * away / (away + 0.1) + 0.1 * away / (away + 8))
 
 
 class Offer:
@@ -57,23 +59,32 @@ class Anchor:
         self.place = [float(getattr(entry.problem, axis)) for axis in menu.family.axes]
 
     @cached_property
+    def miss(self) -> float | None:
+        """The logarithm of measured over modelled time, unless the entry is retired."""
+        family, entry = self._menu.family, self.entry
+        modelled = _modelled(family, self._menu.device, entry.problem, tuple(entry.config.items()))
+        return modelled and (math.log(entry.seconds / modelled) if family.modelled else 0.0)
+
+    @cached_property
     def scale(self) -> float:
-        """Measured over modelled time."""
-        family, device, entry = self._menu.family, self._menu.device, self.entry
-        if not family.modelled:
-            return 1.0
-        return float(entry.seconds / family.variant(device, entry.problem, entry.config).estimate())
+        """What its kernel's modelled times are multiplied by."""
+        usual, trust = self._menu.calibration
+        return math.exp(usual + trust * ((self.miss or 0) - usual))
 
     @cached_property
     def offers(self) -> list[Offer]:
         """None if its config is not valid for the menu's form of problem. Such an anchor is not heard."""
-        family, device, entry = self._menu.family, self._menu.device, self.entry
-        try:
-            family.variant(device, entry.problem, entry.config)
-            variant = family.variant(device, self._menu.blank, entry.config)
-        except InputError:
-            return []
-        return [self._menu.offer(config) for config in variant.relaunches()]
+        offers = self._menu.offers_of(self.entry.config)
+        return offers if offers and self.miss is not None else []
+
+
+@lru_cache(maxsize=8192)
+def _modelled(family: Family[Any], device: Device, problem: Any, config: tuple[tuple[str, Value], ...]) -> float | None:
+    """An entry is an anchor in the menus of all forms."""
+    try:
+        return float(family.variant(device, problem, dict(config)).estimate())
+    except InputError:
+        return None
 
 
 class Bid(NamedTuple):
@@ -101,14 +112,35 @@ class Menu:
         self._gaps = np.array([anchor.gap for anchor in self.anchors])
         self._places = np.array([a.place for a in self.anchors]).reshape(len(self.anchors), len(family.axes)).T.copy()
         self._offers: dict[Hashable, Offer] = {}
+        self._relaunches: dict[Hashable, list[Offer]] = {}
+
+    @cached_property
+    def calibration(self) -> tuple[float, float]:
+        """The model's usual miss in this table, and the share of an entry's own miss that is put down to its kernel.
+
+        Part of a miss belongs to the one size at which it was measured. The more that misses vary, the less of them
+        that part can explain.
+        """
+        sample = self.anchors[:: len(self.anchors) // _CALIBRATED + 1]
+        misses = [anchor.miss for anchor in sample if anchor.miss is not None] or [0.0]
+        return float(np.median(misses)), max(_LEAST_TRUST, 1 - _CHANCE**2 / max(float(np.var(misses)), 1e-9))
 
     @cached_property
     def covers(self) -> bool:
         """Whether entries serve all but odd problems. Few defaults then do for those, which keeps an export small."""
         return bool(self.family.axes) and any(anchor.offers for anchor in self.anchors)
 
-    def offer(self, config: Config) -> Offer:
-        """One object for equal configs."""
+    def offers_of(self, config: Config) -> list[Offer]:
+        """One object stands for equal configs."""
+        if (key := fingerprint(config)) not in self._relaunches:
+            try:
+                relaunches = self.family.variant(self.device, self.blank, config).relaunches()
+            except InputError:
+                relaunches = []
+            self._relaunches[key] = list(dict.fromkeys(map(self._offer, relaunches)))
+        return self._relaunches[key]
+
+    def _offer(self, config: Config) -> Offer:
         if (key := fingerprint(config)) not in self._offers:
             self._offers[key] = Offer(config, self.family.variant(self.device, self.blank, config).forecast())
         return self._offers[key]

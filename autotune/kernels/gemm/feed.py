@@ -72,7 +72,7 @@ class Feed:
         m, n, k, batch = shape
         elements = 1.0 * batch * k * sum({"a": m, "b": n}[name] for name in self.copied)
         traffic = elements * self.problem.itemsize * (1.5 + self.planes / 2)
-        return self.planes * 1.3 * LAUNCH_SECONDS + traffic / (0.8 * self.device.bandwidth)
+        return self.planes * 1.25 * LAUNCH_SECONDS + traffic / self.device.bandwidth
 
     @cached_property
     def depth(self) -> Number:

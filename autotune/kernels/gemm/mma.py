@@ -5,7 +5,7 @@ from functools import cached_property
 
 from autotune.kernels.expr import Number, maximum, minimum, where
 from autotune.kernels.gemm.problem import ALIGNMENT, Shape
-from autotune.kernels.gemm.schedule import MEMORY_LATENCY, register_limit
+from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Pace, register_limit
 from autotune.kernels.gemm.staging import TileCopy
 from autotune.kernels.gemm.tensor import TensorVariant
 from autotune.kernels.gemm.variant import OUTPUT, Arguments
@@ -127,9 +127,11 @@ class Mma(TensorVariant):
         copying = self.stage_bytes / (48 if feed.aligned("a") and feed.aligned("b") else 32) * clock
         step = maximum(multiplying, reading + copying / 2, copying) + 0.1 * (reading + copying) + 40 * clock
         step = step * (1 + 0.06 * (self.stages == 2) + 0.2 * (self.registers(self.mma_k) + 30 > self.register_limit))
-        lone_step = maximum(step * maximum(1, 4 / warps), MEMORY_LATENCY / (self.stages - 1))
-        storing = self.tile_m * self.tile_n * self.problem.real_size * device.units / device.bandwidth
-        return feed.seconds(shape) + self.schedule_seconds(shape, step, lone_step, 2 * MEMORY_LATENCY + storing / 2)
+        storing = self.tile_m * self.tile_n * (0.14 if "c" in self.problem.aligned else 0.34) * clock
+        lone_step = maximum(step * 3 / warps, MEMORY_LATENCY / 2 / (self.stages - 1))
+        lone = Pace(lone_step, 0.45 * MEMORY_LATENCY + 0.52 * storing)
+        room = self.room(32 * warps, minimum(self.register_limit, self.registers(self.mma_k) + 30), self.shared_bytes)
+        return feed.seconds(shape) + self.schedule_seconds(shape, Pace(step, storing), lone, room)
 
     def copy(self, operand: str) -> TileCopy:
         return TileCopy(

@@ -18,9 +18,9 @@ from autotune.kernels.gemm.variant import OUTPUT, SIDES, Arguments, GemmVariant
 from autotune.kernels.plan import Integer, Launch, Pointer
 from autotune.kernels.space import Config, Parameter, Rules, Value
 
-LAUNCH_SECONDS = 1.2e-6
+LAUNCH_SECONDS = 1.15e-6
 MEMORY_LATENCY = 6e-7
-CACHE_BYTES = 2**25  # working sets below this are taken to stay in the last-level cache
+CACHE_BYTES = 40e6  # working sets below this are taken to stay in the last-level cache
 _SUM_THREADS = 256
 _DEALS = ((1, 0), (1024, 0), (1024, 1))
 
@@ -28,6 +28,19 @@ _DEALS = ((1, 0), (1024, 0), (1024, 1))
 def register_limit(device: Device, threads: Number) -> Number:
     """Registers a thread may have when a unit holds `threads`. Each quarter of a unit has its own file."""
     return minimum(device.thread_registers, device.unit_registers // round_up(threads, 4 * device.lanes) // 8 * 8)
+
+
+def side_by_side(first: Number, second: Number) -> Number:
+    """The time of two kinds of work that overlap, though never wholly."""
+    longer, shorter = maximum(first, second), minimum(first, second)
+    return longer + 0.5 * shorter * shorter / longer
+
+
+class Pace(NamedTuple):
+    """Seconds for a step along K, and for a job's start and end."""
+
+    step: Number
+    job: Number
 
 
 class Deal(NamedTuple):
@@ -92,7 +105,8 @@ class Scheduled(GemmVariant):
         return [{**build, "split_k": split, "stream_k": stream} for build in builds for split, stream in _DEALS]
 
     def relaunches(self) -> Sequence[Config]:
-        return [self.config, *self.launched([self.config])]
+        other_start = [self.config | {"split_k": 1, "stream_k": 0, "early_start": 1 - self.early_start}]
+        return [self.config, *self.launched([self.config]), *other_start * ("overlap" in self.device.features)]
 
     def work(self) -> str:
         deal, tiles = self.own_deal, self.own_deal.whole + self.own_deal.cut
@@ -118,22 +132,35 @@ class Scheduled(GemmVariant):
         yield "a tile order only with many tiles", (self.band == 8) | (deal.tiles_m * deal.tiles_n > self.slots)
         yield "an early start only where it exists", (self.early_start == 0) | ("overlap" in self.device.features)
 
-    def schedule_seconds(self, shape: Shape, step: Number, lone_step: Number, overhead: Number) -> Number:
-        """The time, from a step's on a busy unit, a step's where latency rules, and a job's start and end."""
+    def schedule_seconds(self, shape: Shape, busy: Pace, lone: Pace, room: Number) -> Number:
+        """From a job's pace on a busy unit and where latency rules, and the blocks that a unit has `room` for.
+
+        The constants here and in the variants' `seconds` are fitted to the H100's `benchmarks/timings.json.gz`.
+        """
         deal, (tile_m, tile_n, _), device = self.deal(shape), self.tile, self.device
-        m, n, k, batch = shape
+        (m, n, k, batch), itemsize = shape, self.problem.itemsize
 
-        def longest_queue(workers: Number) -> Number:
-            return ceil_div(deal.whole, workers) * deal.steps + ceil_div(deal.shares, workers) * deal.share
+        def longest_queue(workers: Number, pace: Pace) -> Number:
+            whole, share = deal.steps * pace.step + pace.job, deal.share * pace.step + pace.job * (1 + self.stream_k)
+            return ceil_div(deal.whole, workers) * whole + ceil_div(deal.shares, workers) * share
 
-        pieces = ceil_div(deal.whole, self.slots) + where(deal.cut > 0, 1 + self.stream_k, 0)
-        compute = maximum(longest_queue(self.workers) * step, longest_queue(self.slots) * lone_step)
-        touched = 1.0 * batch * (m * k + k * n + m * n) * self.problem.itemsize
-        fetched = 1.0 * batch * k * (m * deal.tiles_n + n * deal.tiles_m) * self.problem.itemsize
-        memory = maximum(where(touched > CACHE_BYTES, touched, 0), fetched / 4.5) / (0.9 * device.bandwidth)
-        parts = 1.0 * (deal.shares + deal.cut * self.stream_k) * tile_m * tile_n * self.problem.real_size
-        summing = where(deal.cut > 0, 1.3 * LAUNCH_SECONDS + parts / device.bandwidth, 0)
-        return LAUNCH_SECONDS + maximum(compute, memory) + 0.1 * minimum(compute, memory) + pieces * overhead + summing
+        # A kernel that starts early takes room wherever it comes free, so some units get more than their share.
+        turns = ceil_div(deal.whole, self.workers)
+        crowding = where((deal.cut < 1) & (turns > 1) & (turns < room), 0.15 * self.early_start / maximum(turns, 1), 0)
+        compute = side_by_side(longest_queue(self.workers, busy) * (1 + crowding), longest_queue(self.slots, lone))
+        touched = 1.2 * itemsize * batch * (m * k + k * n + m * n)
+        fetched = (0.21 * k * (m * deal.tiles_n + n * deal.tiles_m) + 1.6 * m * n) * batch * itemsize
+        memory = maximum(where(touched > CACHE_BYTES, touched, 0), fetched) / device.bandwidth
+        parts = 1.5 * self.problem.real_size * tile_m * tile_n * (deal.shares + deal.cut * self.stream_k)
+        summing = where(deal.cut > 0, 1.5 * LAUNCH_SECONDS + parts / device.bandwidth, 0)
+        return LAUNCH_SECONDS * (1.5 - 0.5 * self.early_start) + side_by_side(compute, memory) + summing
+
+    def room(self, threads: Number, registers: Number, shared_bytes: Number) -> Number:
+        """The blocks that a unit can hold, which may be more than a config asks for."""
+        device = self.device
+        return minimum(
+            device.unit_shared_bytes // (shared_bytes + 1024), device.unit_registers // (threads * registers)
+        )
 
     @property
     def workers(self) -> Number:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from autotune.kernels.expr import Number, maximum, where
 from autotune.kernels.gemm.problem import Shape
-from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Scheduled
+from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Pace, Scheduled
 from autotune.kernels.gemm.variant import INPUTS, OUTPUT
 from autotune.kernels.plan import Launch, Plan
 from autotune.kernels.space import Parameter, Rules, Value
@@ -92,7 +92,7 @@ class Subgroup(Scheduled):
         issued = products + where(narrow, 30 * lanes, 4 * reads) + 10
         step = maximum(issued, cache) * waste / (device.clock_mhz * 1e6)
         lone_step = maximum(2 * step, MEMORY_LATENCY * where(narrow, lanes / 2, 1))
-        return self.schedule_seconds(shape, step, lone_step, 2 * MEMORY_LATENCY)
+        return self.schedule_seconds(shape, Pace(step, 0), Pace(lone_step, 2 * MEMORY_LATENCY), 0)
 
     def plan(self) -> Plan:
         launch = Launch(

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from autotune.kernels.expr import Number, maximum, minimum, where
+from autotune.kernels.expr import Number, maximum, minimum, round_up, where
 from autotune.kernels.gemm.problem import ALIGNMENT, Shape
-from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Scheduled, register_limit
+from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Pace, Scheduled, register_limit, side_by_side
 from autotune.kernels.gemm.staging import TileCopy
 from autotune.kernels.gemm.variant import INPUTS, OUTPUT
 from autotune.kernels.plan import Launch, Plan
@@ -13,6 +13,7 @@ from autotune.kernels.space import Parameter, Rules, Value
 
 _SIDES = (128, 4, 8, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
 _INTEL_REGISTERS = 96  # of 128: its compiler spills well before they are all in use
+_SMALL_PRODUCT = 4e7  # multiply-adds
 _THREAD_SIDES = (8, 1, 2, 4, 6, 10, 12, 16)
 
 
@@ -58,9 +59,11 @@ class Tiled(Scheduled):
         return self.problem.along_k("a") or self.problem.along_k("b")
 
     def suits_shape(self, shape: Shape) -> Number:
-        """Against tensor cores, it has a chance only where memory sets the pace."""
+        """Against tensor cores, it has a chance where memory sets the pace, or they would wait for a repacking."""
         outclassed = self.problem.for_tensor_cores and "mma" in self.device.features
-        return super().suits_shape(shape) & where(outclassed, minimum(*shape[:3]) <= 16, True)
+        repacks = self.problem.precision == "split" or (self.problem.itemsize == 2 and self.problem.aligned[:2] != "ab")
+        small = repacks & (1.0 * shape.batch * shape.m * shape.n * shape.k < _SMALL_PRODUCT)
+        return super().suits_shape(shape) & where(outclassed, (minimum(*shape[:3]) <= 16) | small, True)
 
     def k_inner(self, operand: str) -> Number:
         return self.problem.along_k(operand) & (self.transpose == 0)
@@ -151,37 +154,43 @@ class Tiled(Scheduled):
     def traits(self) -> Sequence[Number]:
         return [self.threads, self.thread_m * self.thread_n, self.tile_m * self.tile_n, self.shared_bytes]
 
-    def seconds(self, shape: Shape) -> Number:
-        device, problem = self.device, self.problem
-        depth = self.tile_k // self.slices
-        products = depth * self.thread_m * self.thread_n
-        reads = copies = fragments = 0
+    def _step_instructions(self) -> tuple[Number, Number, Number]:
+        """For a thread's step: the issue slots, the slots that shared memory is busy for, and the copies."""
+        device, problem, depth = self.device, self.problem, self.tile_k // self.slices
+        issued = depth * self.thread_m * self.thread_n * device.peak("float32") / device.peak(problem.dtype)
+        issued = issued * (1 + 0.19 * (self.k_inner("a") | self.k_inner("b")))  # registers are in no good order then
+        banked, copies = 1.5 * depth * (self.thread_m + self.thread_n) * problem.real_size / 4, 0
         for name, side, mine in (("a", self.tile_m, self.thread_m), ("b", self.tile_n, self.thread_n)):
-            reads += depth * mine / where(self.k_inner(name), self.widest, self.run(name))
-            fragments += mine * where(self.k_inner(name), self.widest - 1, 0)
-            turned = problem.along_k(name) & (self.transpose == 1)
-            stores = where(self.async_copy, 0, where(turned, self.load_width(name), 1))
-            conflicts = where(problem.along_k(name) & (self.pad == 0), 4, 1)
-            copies += side * self.tile_k / self.threads / self.load_width(name) * (4 + 2 * stores) * conflicts
-        issued = products * device.peak("float32") / device.peak(problem.dtype) + 2.0 * reads + copies + 30
-        bank_bound = 1.5 * maximum(depth * (self.thread_m + self.thread_n) * problem.real_size / 4, 2 * reads)
-        warps = self.threads / device.lanes
-        waste = 1.03 + 0.1 / (warps * self.resident / 4) + 0.02 * (warps % 4 > 0) + 0.1 * (self.stages == 1)
-        waste += 0.05 * self.k_inner("a") + 0.05 * self.k_inner("b")  # the compiler finds no good order of registers
-        waste += 0.04 * (self.async_copy == 0) * self.can_copy
+            along_k, width = problem.along_k(name), self.load_width(name)
+            reads = depth * mine / where(self.k_inner(name), self.widest, self.run(name))
+            loads, turned = side * self.tile_k / self.threads / width, along_k & (self.transpose == 1)
+            stores = loads * where(turned, width, 1) * where(along_k & (self.pad == 0), 4, 1)
+            short_lines = 0 if along_k else maximum(0, 32 - side) * self.tile_k / self.threads
+            issued += 0.5 * reads + 8 * loads + 2 * stores * (self.async_copy == 0)
+            banked += 0.36 * reads + stores * where(turned & (self.async_copy == 1), 8.7, 1.5) + 13 * short_lines
+            copies += loads
+        return issued, banked, copies
+
+    def seconds(self, shape: Shape) -> Number:
+        device, (issued, banked, copies) = self.device, self._step_instructions()
+        warps, clock = self.threads / device.lanes, 1e-6 / device.clock_mhz
+        together, slot = warps * self.resident, clock * self.threads / device.fma_per_clock
+        fragments = 2 * (self.thread_m * self.k_inner("a") + self.thread_n * self.k_inner("b"))
+        spilled = maximum(0, (self.least_registers + fragments + copies / 2) / self.register_limit - 1)
+        waste = 1.07 + 0.04 * self.thin_edges + 0.1 * (self.stages == 1) + 0.13 * (self.async_copy == 0) * self.can_copy
         waste += 0.3 * ("block_reads" in device.features)  # the fastest known kernels for Arc use no local memory
-        waste += 0.3 * (self.least_registers + fragments > self.register_limit)
-        step = maximum(issued, bank_bound) * waste * self.threads / (device.fma_per_clock * device.clock_mhz * 1e6)
-        lone_step = maximum(step * maximum(1, 4 / warps), MEMORY_LATENCY / maximum(1, self.stages - 1))
-        storing = (
-            self.tile_m
-            * self.tile_n
-            * (0.85 + 0.15 * self.slices)
-            * problem.real_size
-            * device.units
-            / device.bandwidth
+        waste = waste * (1 + 1.1 * spilled)
+        storing = 0.054 * (1 + self.slices) + 0.45 * ("c" not in self.problem.aligned)
+        busy = Pace(
+            side_by_side(issued * round_up(together, 4) / together, banked) * waste * slot,
+            (self.tile_m * self.tile_n * storing * self.problem.real_size / 4 + warps * (51 + 1.7 * copies)) * clock,
         )
-        return self.schedule_seconds(shape, step, lone_step, 2 * MEMORY_LATENCY + storing / 2)
+        latency = where(self.async_copy, 0.4, 1) * MEMORY_LATENCY / maximum(1, self.stages - 1)
+        lone = Pace(
+            maximum(0.73 * issued * waste * clock, latency), (23 * self.thread_m * self.thread_n + 36 * copies) * clock
+        )
+        room = self.room(self.threads, minimum(self.register_limit, self.least_registers + 30), self.shared_bytes)
+        return self.schedule_seconds(shape, busy, lone, room)
 
     def copy(self, operand: str) -> TileCopy:
         along_k = self.problem.along_k(operand)

@@ -7,7 +7,7 @@ from functools import cached_property
 from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum, round_up, where
 from autotune.kernels.gemm.feed import Fed
 from autotune.kernels.gemm.problem import ANY_SHAPE, Shape
-from autotune.kernels.gemm.schedule import MEMORY_LATENCY, register_limit
+from autotune.kernels.gemm.schedule import LAUNCH_SECONDS, MEMORY_LATENCY, Pace, register_limit, side_by_side
 from autotune.kernels.gemm.tensor import TensorVariant
 from autotune.kernels.gemm.variant import OUTPUT, Arguments
 from autotune.kernels.plan import Integer, Launch, Plan, TensorMap
@@ -15,7 +15,6 @@ from autotune.kernels.space import Parameter, Rules, Value
 
 _GROUP = 128  # threads in a warpgroup
 _SWIZZLE = 64  # elements in the widest box
-_CLUSTER_START_SECONDS = 1e-6
 _PRODUCER_REGISTERS = 40
 _OUTBOX_BYTES = 4096  # for each warp: two boxes of 16 rows on their way to C
 
@@ -157,16 +156,22 @@ class Wgmma(TensorVariant):
 
     def seconds(self, shape: Shape) -> Number:
         feed, clock, area = self.feed, 1e-6 / self.device.clock_mhz, self.tile_m * self.tile_n
-        held_back = maximum(1.25, 0.6 + 40 / self.tile_n)  # by the power limit, or by reading A for few columns
-        gaps = 0.1 / self.groups / self.resident + 0.3 * feed.split / self.groups
-        multiplying = self.unit_seconds(area * self.tile[2]) * held_back * (1 + gaps)
-        cost_of_b = (0.5 + 32 / self.box) * (0.8 + 0.2 / self.cluster)
-        fetching = (self.tile_m + self.fetched_n * cost_of_b) * self.tile_k / 32 * clock
-        step = maximum(multiplying, fetching) + 0.12 * minimum(multiplying, fetching) + 20 * clock
-        lone_step = maximum(step, 1.5 * MEMORY_LATENCY / (self.stages - 1))
-        storing = area * (self.problem.itemsize / 48 if "c" in self.problem.aligned else 1 / 8) * clock
-        before = feed.seconds(shape) + _CLUSTER_START_SECONDS * (self.cluster - 1)
-        return before + self.schedule_seconds(shape, step, lone_step, storing + MEMORY_LATENCY / 2)
+        held_back = maximum(1.2, 0.6 + 40 / self.tile_n)  # by the power limit, or by reading A for few columns
+        multiplying = self.unit_seconds(area * self.tile[2]) * held_back * (1 + 0.3 * feed.split / self.groups)
+        straddling = (0.018 + 1.08 / self.box) / self.cluster  # rows of B that start within a cache line
+        a_column = 0.01 if self.problem.along_k("b") else where(self.tile_n % _SWIZZLE > 0, straddling, 0.002)
+        fetching = (0.01 * self.tile_m + a_column * self.fetched_n) * self.tile_k * clock
+        storing = (area * (0.016 * self.problem.itemsize if "c" in self.problem.aligned else 0.094) + 280) * clock
+        busy = Pace(side_by_side(multiplying, fetching), storing)
+        lone = Pace(0.83 * MEMORY_LATENCY / (self.stages - 1), 0.69 * MEMORY_LATENCY + 0.46 * storing / self.groups)
+
+        # The next kernel can start early only on units with room to spare.
+        filled = minimum(self.deal(shape).jobs, self.slots) / self.workers
+        room = maximum(
+            self.resident, minimum(2, self.device.unit_shared_bytes // (self.shared_with(self.stages) + 1024))
+        )
+        starting = 0.26 * (self.cluster - 1) + 0.4 * minimum(1, filled) + where(2 * filled > room, 0.25, 0)
+        return feed.seconds(shape) + starting * LAUNCH_SECONDS + self.schedule_seconds(shape, busy, lone, 0)
 
     def boxes(self, operand: str) -> Boxes:
         side, width, sharers = (self.tile_m, _SWIZZLE, 1) if operand == "a" else (self.tile_n, self.box, self.cluster)
