@@ -1,6 +1,7 @@
 """An Optuna sampler that proposes only valid configs, and none twice, by a Gaussian process over them."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from autotune.search.surrogate import Surrogate
 _HOPELESS = 4  # configs predicted to be this many times slower than the best are left out of a large space
 _SMALL = 200  # configs
 _FAVOURITES, _LEADING = 8, 3  # configs, and parameters
+_WORN = 6  # trials of one build, after which its other launches get only one pick in four
 _PROMISING = 1.15  # a config within this factor of the best gets its other launches tried
 
 
@@ -43,6 +45,7 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
         self._guesses = np.empty(0)
         self._reserved: set[int] = set()  # numbers of trials
         self._observed: set[int] = set()
+        self._launches: Counter[int] = Counter()  # trials of each build
         self._best = np.inf
         self._turns = itertools.count()
         self._near: list[int] = []  # the rows around the best
@@ -67,8 +70,11 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
         row = None
         while among is None and row is None and self._favourites:
             row = self._surrogate.propose(np.arange(len(self._configs)) == self._favourites.pop(0))
-        if row is None and among is None and self._space.sampled and next(self._turns) % 3:
-            row = self._surrogate.propose(np.isin(np.arange(len(self._configs)), self._near))
+        if row is None and among is None and self._space.sampled:
+            turn, everywhere = next(self._turns), np.ones(len(self._configs), bool)
+            near = np.isin(np.arange(len(self._configs)), self._near) if turn % 3 else everywhere
+            worn = [build for build, trials in self._launches.items() if trials >= _WORN]
+            row = self._surrogate.propose(near & (everywhere if turn % 4 == 3 else ~np.isin(self._builds, worn)))
         if row is None and (row := self._surrogate.propose(among)) is None:
             return False
         name, *values = self._configs[row]
@@ -96,7 +102,8 @@ class ValidSetSampler(optuna.samplers.BaseSampler):
             config = to_config(trial.params)
             if trial.state.is_finished():
                 self._observed.add(trial.number)
-                self._surrogate.observe(self._row(config), trial.value)
+                self._surrogate.observe(row := self._row(config), trial.value)
+                self._launches[int(self._builds[row])] += 1
                 if self._space.sampled and trial.value is not None and trial.value < _PROMISING * self._best:
                     relaunched = self._add(self._space.relaunched(config))
                     if trial.value == self._best:
