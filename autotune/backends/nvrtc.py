@@ -3,6 +3,7 @@
 CuPy's own compile step is not used, because it flushes subnormals to zero.
 """
 
+from pathlib import Path
 from typing import Any
 
 from autotune.backends.device import Device
@@ -24,14 +25,15 @@ def version() -> str:
     return f"NVRTC {major}.{minor}"
 
 
-def location() -> str | None:
-    """Of the library, where that can be told."""
+def files() -> list[str]:
+    """The library, after those beside it that it needs; none, where that cannot be told."""
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        return str(load_nvidia_dynamic_lib("nvrtc").abs_path)
+        library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
     except (ImportError, RuntimeError):
-        return None
+        return []
+    return list(map(str, [*sorted(library.parent.glob("libnvrtc-builtins.so.*")), library]))
 
 
 def compile_with_log(device: Device, source: str, *options: str) -> tuple[bytes, str]:

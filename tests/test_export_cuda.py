@@ -1,0 +1,77 @@
+"""The exported CUDA host code without a card: with NVRTC and a stand-in driver, it launches what Python would."""
+
+import dataclasses
+import shutil
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from exported import OK, PLAIN, ROW_MAJOR, WRONG_DEVICE, build, run
+from support import store
+
+from autotune.backends.interface import Slot, TensorMap
+from autotune.backends.targets import target
+from autotune.export.families import gemm_contents
+from autotune.export.project import project_files, write_project
+from autotune.kernels.gemm.family import GEMM
+from autotune.store.dispatch import choose
+
+DEVICE = dataclasses.replace(target("h100"), name="Described")
+ADDRESSES = [2**32, 2**33, 2**34, 2**35]  # of A, B, C and the workspace
+CALLER = f"""
+import sys
+from ctypes import *
+_, library = map(CDLL, sys.argv[1:3])
+(m, n, k), (a, b, c, workspace), handle = map(c_int64, map(int, sys.argv[3:])), map(c_void_p, {ADDRESSES}), c_void_p()
+assert library.autotune_open(byref(handle), 0) == 0
+product = {ROW_MAJOR}, {PLAIN}, {PLAIN}, m, n, k, c_float(0.5), a, k, b, n, c_float(0.25), c, n
+print(library.autotune_hgemm(handle, *product, workspace, c_size_t(2**30), None))
+library.autotune_close(handle)
+"""
+
+
+def pythons_launches(plan, sizes, monkeypatch):
+    lines = []
+
+    def spelled(argument, given):
+        if isinstance(argument, TensorMap):
+            return "t", [given[argument.slot.position], *argument.shape, *argument.byte_strides, *argument.box]
+        if isinstance(argument, Slot):
+            return "f" if isinstance(value := given[argument.position], float) else "l", [value]
+        return "l" if isinstance(argument, np.int64) else "i", [argument]
+
+    def bind(calls, _slots):
+        def launch(_stream, *given):
+            for call in calls:
+                kinds, values = zip(*(spelled(argument, given) for argument in call.arguments), strict=True)
+                monkeypatch.setenv(call.name, "".join(kinds))
+                head = call.name, call.blocks, call.threads, call.shared_bytes
+                lines.append(" ".join(str(word) for words in (head, *values) for word in words))
+
+        return launch
+
+    bound = plan.bind(types.SimpleNamespace(bind=bind), sizes)
+    bound.run(0, *ADDRESSES[:3], ADDRESSES[3 if bound.workspace_bytes else 2], 0.5, 0.25)
+    return lines
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
+def test_it_launches_what_python_would(tmp_path, tuned, monkeypatch):
+    pytest.importorskip("cuda.bindings")
+    problems = [GEMM.problem(size, "float16") for size in (2048, (65, 77, 9001))]
+    store(tuned, DEVICE, problems[0], {"variant": "wgmma", "cluster": 2})
+    write_project(tmp_path, project_files(gemm_contents(DEVICE, tuned, problems)))
+    headers = Path(shutil.which("nvcc")).resolve().parent.parent / "include"
+    options = "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{headers}", "-I/usr/local/cuda/include"
+    run("cc", *options, Path(__file__).with_name("fake_cuda.c"), "-o", tmp_path / "driver.so")
+    libraries = tmp_path / "driver.so", build(tmp_path, shared=True) / "libautotune.so"
+
+    for problem, kernels in zip(problems, (["gemm"], ["repack", "gemm", "sum_parts"]), strict=True):
+        sizes = problem.sizes | {"step_a": 0, "step_b": 0, "step_c": 0}
+        expected = pythons_launches(choose(GEMM, DEVICE, problem, tuned, sizes).plan, sizes, monkeypatch)
+        assert [line.split()[0] for line in expected] == kernels
+        for major, lines in {"9": [*expected, f"{OK}"], "10": [f"{WRONG_DEVICE}"]}.items():
+            monkeypatch.setenv("FAKE_MAJOR", major)
+            assert run(sys.executable, "-c", CALLER, *libraries, *problem.shape[:3]).splitlines() == lines
