@@ -119,6 +119,9 @@ def test_the_examples_run_under_the_sanitizers(exported, tmp_path):
     built = build(folder, "-fsanitize=address,undefined -fno-sanitize-recover=all")
     for family in FAMILIES:
         assert "right" in run(built / f"example_{family}", env=environment), device
+    run("cmake", "-S", ROOT / "examples/solver", "-B", tmp_path / "solver", f"-DEXPORT={folder}")
+    run("cmake", "--build", tmp_path / "solver")
+    assert float(run(tmp_path / "solver/solver", env=environment).split()[-1]) < 1e-5
     run("c++", *STRICT.split(), "-fsyntax-only", "-xc++", *(folder / f"autotune_{family}.h" for family in FAMILIES))
 
 

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from support import ROOT, cli, cli_json
+from test_fft_uses import run_script
 
 from autotune.backends.targets import target
 from autotune.commands.shape_lists import listed
@@ -48,6 +49,12 @@ def test_processes_record_at_once_and_the_commands_tune_it(cpu, tmp_path):
         assert len(cli_json(family, "--shapes", path, "--trials", 1, "--device", "cpu")["results"]) == count
         choices = cli_json("show", family, "--shapes", path, "--device", "cpu")["choices"]
         assert [choice["origin"] for choice in choices] == ["exact"] * count
+
+
+def test_the_example_records_what_the_manual_shows(cpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_script(ROOT / "examples/record.py")
+    assert (tmp_path / "shapes.csv").read_text() in (ROOT / "docs/recording.md").read_text()
 
 
 def test_a_killed_process_loses_no_problem(cpu, tmp_path):
