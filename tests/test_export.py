@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyopencl
 import pytest
 from exported import (
     BAD_ARGUMENT,
@@ -48,6 +49,12 @@ from autotune.store.table import Table
 FAMILIES = ("gemm", "fft", "similarity")
 TRANSFORMS = [FFT.problem(257, batch=5), FFT.problem((6, 20), "float32", batch=3), FFT.problem(2**16, batch=3)]
 MANNERS = list(itertools.product((ROW_MAJOR, COLUMN_MAJOR), *[(PLAIN, TRANSPOSED)] * 2))
+NO_DRIVER = """#include "autotune_internal.h"
+autotune_memory autotune_memory_of(autotune_input array, uint64_t bytes) { return (autotune_memory){%s, bytes, 0, 0}; }
+"""
+STUBS = [
+    f"-Wl,--defsym=autotune_{call}=autotune_memory_of" for call in ("admit", "begin", "run", "fail")
+]  # never called
 BITCODE = next(Path("/usr/lib").glob("*/amdgcn/bitcode"), None)
 
 
@@ -143,8 +150,19 @@ def test_dispatch_for_a_card_that_is_not_here(tmp_path, name, dtype):
     """With the shipped table, and with defaults alone."""
     cli("export", "gemm", "--target", name, "--dtype", dtype, "-o", tmp_path)
     sources = (tmp_path / f"autotune_{part}.c" for part in ("gemm", "dispatch"))
-    (tmp_path / "run.c").write_text("".join(f"void autotune_{f}(void) {{}}\n" for f in ("admit", "run", "fail")))
-    run("cc", "-std=c99", *STRICT.split(), "-shared", "-fPIC", *sources, tmp_path / "run.c", "-o", tmp_path / "d.so")
+    (tmp_path / "run.c").write_text(NO_DRIVER % ("0, (uintptr_t)array" if name == "h100" else "0, array.offset"))
+    run(
+        "cc",
+        "-std=c99",
+        *STRICT.split(),
+        "-shared",
+        "-fPIC",
+        *sources,
+        tmp_path / "run.c",
+        *STUBS,
+        "-o",
+        tmp_path / "d.so",
+    )
     at = ctypes.c_void_p if name == "h100" else lambda offset: Buffer(None, offset)
     assert (
         len(assert_chooses_as_python(ctypes.CDLL(str(tmp_path / "d.so")), at, target(name), ROOT / "tuned", dtype)) > 9
@@ -182,6 +200,22 @@ def test_gemm_on_blocks_of_one_matrix_and_on_nothing(exported):
     assert program.gemm("sgemm", manner, (5, 5, 0), [below, right, corner], [8] * 3, 1, 2) == OK
     whole[3:, 3:] = 2 * (whole[3:, 3:] - whole[3:, :3] @ whole[:3, 3:])
     np.testing.assert_array_equal(program.get(view, whole), whole)
+
+
+def test_a_sub_buffer_overlaps_its_parent(exported):
+    program = exported[2]
+    if program.on_cuda:
+        pytest.skip("CUDA has no sub-buffers")
+    whole = pyopencl.Buffer(program.stream.handle.context, 0, 2**14)
+    parts = [whole.get_sub_region(origin, 2**12) for origin in (0, 2**13)]
+    a, inside, beside = (Buffer(buffer.int_ptr, 0) for buffer in (whole, *parts))
+    for c, pitch, status, words in [
+        (inside, 8, BAD_ARGUMENT, b"C overlaps A or B"),
+        (beside, 7, BAD_ARGUMENT, b""),
+        (beside, 8, OK, b""),
+    ]:
+        assert program.gemm("sgemm", MANNERS[0], (8, 8, 8), [a, a, c], [pitch] * 3) == status
+        assert program.library.autotune_message(program.handle) == words
 
 
 def test_gemm_refuses_what_it_cannot_do(exported):

@@ -3,7 +3,6 @@
 CuPy's own compile step is not used, because it flushes subnormals to zero.
 """
 
-from pathlib import Path
 from typing import Any
 
 from autotune.backends.device import Device
@@ -25,15 +24,14 @@ def version() -> str:
     return f"NVRTC {major}.{minor}"
 
 
-def files() -> list[str]:
-    """The library, after those beside it that it needs; none, where that cannot be told."""
+def location() -> str | None:
+    """Of the library, where that can be told."""
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
+        return str(load_nvidia_dynamic_lib("nvrtc").abs_path)
     except (ImportError, RuntimeError):
-        return []
-    return list(map(str, [*sorted(library.parent.glob("libnvrtc-builtins.so.*")), library]))
+        return None
 
 
 def compile_with_log(device: Device, source: str, *options: str) -> tuple[bytes, str]:

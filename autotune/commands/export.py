@@ -73,10 +73,12 @@ def _home(device: str | None, named: str | None, language: str | None) -> Device
 
 def _problems(family: Family[Any], home: Device, root: Path, subject: o.Subject, on_tree: o.OnTree) -> list[Any]:
     """Those that the options name, or else all that the user has tuned. With --dtype alone, an FFT's tuned ones."""
-    _, problems = problems_of(family, one_size(family), subject, on_tree)
+    subjects = [subject._replace(dtype=dtype) for dtype in subject.dtype.split(",")] if subject.dtype else [subject]
+    problems = [problem for each in subjects for problem in problems_of(family, one_size(family), each, on_tree)[1]]
     stored, given = [entry.problem for entry in Table(root, home.key, family).read()], o.given(subject)
     if not given or (family.name == "fft" and given.keys() == {"dtype"}):
-        problems = [problem for problem in stored if not given or problem.kind == problems[0].kind] or problems
+        kinds = {problem.kind for problem in (problems if given else stored)}
+        problems = [problem for problem in stored if problem.kind in kinds] or problems
     for problem in problems:
         family.require(home, problem)
     return problems
@@ -85,8 +87,9 @@ def _problems(family: Family[Any], home: Device, root: Path, subject: o.Subject,
 def _similarity(home: Device, root: Path, subject: o.Subject, on_tree: o.OnTree) -> Contents:
     from autotune.kernels.similarity.collection import Setting  # which imports SciPy
 
-    options = o.given(subject, on_tree)
-    if unknown := options.keys() - {"table", "size", "tree", "ids"}:
+    if subject.table and not subject.table.exists():
+        raise InputError(f"there is no {subject.table}; an export of similarity serves any table, and needs none")
+    if unknown := o.given(subject, on_tree).keys() - {"table", "size", "tree", "ids"}:
         raise InputError(
             f"an export of similarity has no --{min(unknown).replace('_', '-')}; it takes --tree and --ids"
         )

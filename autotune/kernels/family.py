@@ -159,8 +159,11 @@ class Family(ABC, Generic[P]):
 
 def dtype_name(dtype: Any, usual: str) -> str:
     """Of NumPy's or PyTorch's dtype, or of any of their names."""
+    if dtype is None:
+        return usual
     with contextlib.suppress(TypeError, ValueError, SyntaxError):
-        return usual if dtype is None else np.dtype(dtype).name
+        if (known := np.dtype(dtype)).names is None:  # NumPy reads a list with commas as a record
+            return str(known.name)
     return str(dtype).lower().removeprefix("torch.")
 
 
