@@ -56,13 +56,21 @@ def _checked(precision: str) -> str:
     return precision
 
 
+def _refuse_forward_mode() -> None:
+    """PyTorch gives a custom operator a tangent of zero, and says nothing."""
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise InputError("autotune's operators have no forward-mode derivative")
+
+
 def _product(a: torch.Tensor, b: torch.Tensor, precision: str) -> torch.Tensor:
+    _refuse_forward_mode()
     return gemm(a, b, precision=precision if _checked(precision) and a.dtype == torch.float32 else "ieee")
 
 
 @matmul.register_fake
 def _(a: torch.Tensor, b: torch.Tensor, *, precision: str = "ieee") -> torch.Tensor:
     """The sizes may be symbols."""
+    _refuse_forward_mode()
     torch._check(a.ndim > 0 and b.ndim > 0 and a.shape[-1] == b.shape[-min(2, b.ndim)], lambda: "the sizes do not fit")
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]))

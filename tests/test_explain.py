@@ -100,6 +100,7 @@ def test_the_model_is_calibrated_on_five_other_sizes():
         (["--sweep", "m=1088:992"], "never reaches its end"),
         (["--sweep", "q=1:5"], "malformed sweep"),
         (["--sweep", "m=1:10001"], "10,001 points"),
+        (["--size", "8192", "--budget", "1", "--device", "cpu"], "give that much --budget"),
         (["--size", "64,128"], "takes one size"),
     ],
 )

@@ -97,6 +97,13 @@ def test_pins_in_any_case_and_tables_without_their_file(cpu, tmp_path, tuned):
         ("[1, 2, 4, 8]", "[0.5]", "line 4: `parameters` should be lists"),
         ('{"x": n}', '{"x y": n}', "line 13: `inputs` has 'x y', which is no name in C"),
         ("{{ turn }}", "{{ tunr }}", "line 7: 'tunr' is undefined"),
+        ("{{ turn }}", "{{ n }}", "line 7: `n` is a size"),
+        ('{"x": n}', '{"x": n, "k": ((), "int32")}', "line 13: `inputs` gives k a type"),
+        (
+            "def reference",
+            "constraints = lambda n: n % 2 == 0\ndef reference",
+            "line 25: `constraints` and `launch` leave",
+        ),
         ("{% endfor %}", "{% end %}", "line 9: Encountered unknown tag 'end'"),
     ],
 )
@@ -141,6 +148,21 @@ def test_an_edit_that_makes_it_wrong_is_not_loaded(cpu, tmp_path, new, words):
     autotune.tune(changed(tmp_path), [99], device=cpu, budget=0.1)
     with pytest.raises(autotune.Error, match=words):
         autotune.load(changed(tmp_path, "if (i < n) out[i] = x[i] * x[i];", new), 99, device=cpu)
+
+
+def test_a_stricter_file_is_noticed(cpu, tmp_path):
+    autotune.tune(
+        changed(tmp_path, "return x * x", "return 1.2 * x * x\ntolerance = 0.5"), [99], device=cpu, budget=0.1
+    )
+    with pytest.raises(autotune.Error, match="is wrong at 99"):
+        autotune.load(changed(tmp_path, "return x * x", "return 1.2 * x * x"), 99, device=cpu)
+
+
+def test_an_integer_that_is_never_written_is_noticed(cpu, tmp_path):
+    (tmp_path / "tally_text.py").write_text(TALLY.replace("negated[i] =", "if (at[i] != 1) negated[i] ="))
+    (path := tmp_path / "tally.py").write_text("from tally_text import *")
+    with pytest.raises(autotune.Error, match="is 0, and the reference has -1"):
+        autotune.load(path, 5, device=cpu)
 
 
 def test_a_call_that_does_not_fit(cpu):

@@ -63,6 +63,18 @@ def test_a_killed_process_loses_no_problem(cpu, tmp_path):
     assert (len(problems), counts[PRODUCT]) == (2, 16)
 
 
+def test_forked_workers_add_to_a_file_that_was_edited(cpu, tmp_path):
+    text = "\ufefffamily,m,n,k,size,batch,inner,dtype,precision,layout,aligned,count\r\n# mine\r\ngemm,1,2,3,,,,,,,,"
+    (path := tmp_path / "shapes.csv").write_bytes(text.encode())
+    fork = (
+        f"import multiprocessing as m; m.get_context('fork').Process(target=exec, args=({APPLICATION!r}, {{}})).start()"
+    )
+    subprocess.run([sys.executable, "-c", fork], cwd=ROOT, env=os.environ | {"AUTOTUNE_RECORD": str(path)}, check=True)
+    counts = listed("gemm", path, {})[1]
+    assert (counts[PRODUCT], counts[GEMM.problem((1, 2, 3))]) == (21, 1)
+    assert path.read_bytes().startswith(text.encode())
+
+
 def test_another_file_is_left_alone_and_the_application_goes_on(cpu, tmp_path):
     (path := tmp_path / "notes.csv").write_text("m,n,k\n1,2,3\n")
     process = start(path)

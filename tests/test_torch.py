@@ -107,6 +107,7 @@ def test_bad_input():
     for call, words in [
         (lambda: matmul(x, weight), "cannot be multiplied"),
         (lambda: matmul(x, weight.T.double()), "share one dtype"),
+        (lambda: torch.func.jvp(lambda y: linear(y, weight.detach()), (x.detach(),), (x.detach(),)), "forward-mode"),
         (lambda: linear(x, weight, x[0]), "the bias"),
         (lambda: autotune.torch.swap_linears(network(), precision="fast"), "unknown precision"),
     ]:

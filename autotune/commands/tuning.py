@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from autotune.backends.device import Device
 from autotune.commands import output
 from autotune.commands.options import Search, parse_pins
-from autotune.errors import Error, InputError
+from autotune.errors import Error, InputError, KernelFileError
 from autotune.kernels.family import Family
 from autotune.search import tuner
 from autotune.search.tuner import Outcome, Settings, Tuner
@@ -62,7 +62,7 @@ def run_tuning(
                 outcomes.append(outcome)
         except (KeyboardInterrupt, Error) as error:
             bar.stop()
-            if outcomes or not isinstance(error, InputError):
+            if outcomes or not isinstance(error, InputError | KernelFileError):
                 _summarise(job, outcomes, as_json)
             raise
     _summarise(job, outcomes, as_json)

@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import io
 import os
+import sys
 import threading
 import warnings
 from collections import Counter
@@ -54,6 +55,8 @@ class _Recorder:
 
     def meet(self, problem: _Cells) -> None:
         with self._lock:
+            if not self._counts and (pools := sys.modules.get("multiprocessing.util")):  # its workers skip `atexit`
+                pools.Finalize(None, self._finish, exitpriority=0)
             count = self._counts[problem] = self._counts[problem] + 1
             if count.bit_count() == 1:
                 self._write({problem: count - count // 2}, join=False)
@@ -62,6 +65,7 @@ class _Recorder:
         with self._lock:
             if self._counts:
                 self._write({problem: n - (1 << n.bit_length() - 1) for problem, n in self._counts.items()}, join=True)
+                self._counts.clear()
 
     def _write(self, counts: Mapping[_Cells, int], *, join: bool) -> None:
         """The application goes on, whatever is wrong with the file."""
@@ -72,24 +76,32 @@ class _Recorder:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{self._path}.lock", _LOCK_SECONDS):
-                with self._path.open("a+", encoding="utf-8") as file:
-                    file.seek(0)
-                    if (header := file.readline(len(_HEADER))) not in ("", _HEADER):
-                        raise ValueError("it holds something else")
-                    file.seek(0, os.SEEK_END)
-                    file.write(_HEADER * (not header) + _text(counts))
+                self._append(_text(counts))
                 if join:
                     self._join()
         except (OSError, ValueError, csv.Error) as error:
             self._broken = True
             warnings.warn(f"cannot record to {self._path}: {error}", stacklevel=1)
 
+    def _append(self, rows: str) -> None:
+        with self._path.open("a+b") as file:
+            file.seek(max(0, (size := file.tell()) - 1))
+            ended = file.read(1) in (b"", b"\n")
+            file.seek(0)
+            if size and file.readline(2 * len(_HEADER)).decode("utf-8-sig").strip() != _HEADER.strip():
+                raise ValueError("it holds something else")
+            file.write((_HEADER * (not size) + "\n" * (not ended) + rows).encode())
+
     def _join(self) -> None:
+        """Not if the user has written what is no such row."""
         totals: Counter[_Cells] = Counter()
-        _, *lines = self._path.read_text("utf-8").splitlines()
-        for *problem, count in filter(None, csv.reader(lines)):
-            totals[tuple(problem)] += int(count)
-        replace_file(self._path, (_HEADER + _text(dict(totals.most_common()))).encode())
+        _, *rows = filter(None, csv.reader(self._path.read_text("utf-8").splitlines()))
+        if all(len(row) == len(_COLUMNS) + 1 and row[-1].isdecimal() and int(row[-1]) for row in rows):
+            for *problem, count in rows:
+                totals[tuple(problem)] += int(count)
+            mode = self._path.stat().st_mode
+            replace_file(self._path, (_HEADER + _text(dict(totals.most_common()))).encode())
+            self._path.chmod(mode)
 
 
 @functools.cache

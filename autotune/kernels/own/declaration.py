@@ -83,7 +83,9 @@ class Declaration:
         arrays = {}
         for name, shape in given.items():
             typed = isinstance(shape, list | tuple) and len(shape) == 2 and shape[1] in ("int32", "uint32", "float32")
-            shape, kind = shape if typed and shape[0] else (shape, dtype)
+            shape, kind = shape if typed else (shape, dtype)
+            if typed and shape in ((), []):
+                self.script.refuse(function, f"gives {name} a type, but a number passed by value is `real`; use a size")
             shape = self.script.checked(function, shape, sides, wanted)
             arrays[name] = Array(shape if isinstance(shape, tuple) else (shape,), kind)
         return arrays

@@ -6,7 +6,7 @@ import math
 import operator
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from autotune.kernels.own.problem import OwnProblem
 from autotune.kernels.own.reference import OwnRig
 from autotune.kernels.own.script import Script
 from autotune.kernels.own.variant import OwnVariant
-from autotune.kernels.space import Config
+from autotune.kernels.space import Config, Value
 
 _BUILT_IN = ("gemm", "fft", "similarity")
 
@@ -82,6 +82,13 @@ class Own(Family[OwnProblem]):
     def require(self, device: Device, problem: OwnProblem) -> None:
         if problem.dtype == "float64" and "float64" not in device.features:
             raise InputError(f"{device.name} has no float64")
+        if not self.variants[0](device, problem, {}).defaults():
+            self.declared.script.refuse("constraints", f"and `launch` leave no config for {problem} on {device.name}")
+
+    def listing(self, device: Device, problem: OwnProblem, config: Mapping[str, Value]) -> str:
+        """Any edit to the file makes an entry stale, one to its reference or its tolerance too."""
+        digest = hashlib.sha256(self.declared.script.text.encode()).hexdigest()
+        return f"// from a file with SHA-256 {digest}\n" + super().listing(device, problem, config)
 
     def peak(self, device: Device, problem: OwnProblem) -> float:
         return device.peak(problem.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.interface import Context, View
-from autotune.errors import WrongResultError
+from autotune.errors import KernelFileError, WrongResultError
 from autotune.kernels import arrays
 from autotune.kernels.own.declaration import Array, Declaration
 from autotune.kernels.own.problem import OwnProblem
@@ -21,8 +21,11 @@ class OwnRig(Rig):
         self._declared = declared
         inputs, self._outputs = declared.arrays(problem.size, problem.dtype)
         about = declared.about(problem.size, problem.dtype)
-        self._given = self._examples(inputs, about)
-        self._expected = self._reference(about)
+        try:
+            self._given = self._examples(inputs, about, min(100, *problem.size))
+            self._expected = self._reference(about)
+        except KernelFileError as error:
+            raise KernelFileError(f"{error} (in the check at {problem})") from None
         self._fresh = {name: self._initial(name, x) for name, x in self._given.items() if x.shape}
         self.scalars = [float(x) for x in self._given.values() if not x.shape]
         for name, array in (inputs | self._outputs).items():
@@ -31,7 +34,7 @@ class OwnRig(Rig):
         usual = max(_TOLERANCE.get(array.dtype, 0) for array in self._outputs.values())
         self.error_bound = usual if declared.tolerance is None else declared.tolerance
 
-    def _examples(self, inputs: dict[str, Array], about: dict[str, object]) -> dict[str, np.ndarray]:
+    def _examples(self, inputs: dict[str, Array], about: dict[str, object], below: int) -> dict[str, np.ndarray]:
         random, script = np.random.default_rng(0), self._declared.script
         chosen = self._declared.ask("examples", about | {"random": random})
         if not isinstance(chosen, dict) or chosen.keys() - inputs.keys():
@@ -40,7 +43,9 @@ class OwnRig(Rig):
         for name, array in inputs.items():
             if name not in chosen:
                 whole = "int" in array.dtype
-                chosen[name] = random.integers(100, size=array.shape) if whole else random.standard_normal(array.shape)
+                chosen[name] = (
+                    random.integers(below, size=array.shape) if whole else random.standard_normal(array.shape)
+                )
             given[name] = self._fitted("examples", name, chosen[name], array).astype(array.dtype, order="C")
         return given
 
@@ -60,7 +65,8 @@ class OwnRig(Rig):
         return expected
 
     def _fitted(self, function: str, name: str, value: Any, array: Array) -> np.ndarray:
-        found = np.asarray(value)
+        with self._declared.script.running(function):
+            found = np.asarray(value)
         if found.dtype.kind not in "biuf" or (
             found.shape != array.shape and not found.size == math.prod(array.shape) == 1
         ):
@@ -82,11 +88,19 @@ class OwnRig(Rig):
 
     def error(self, launch: Launcher) -> float:
         """The largest error in an output, over that output's largest magnitude. Integers must be exact."""
+        counts = [name for name, array in self._outputs.items() if "int" in array.dtype and name not in self._fresh]
+        if counts:  # the poison is -1 there, which may well be the right answer
+            self._error_from(launch, cleared=counts)
+        return self._error_from(launch, cleared=[])
+
+    def _error_from(self, launch: Launcher, cleared: list[str]) -> float:
         for name, view in self.operands.items():
             if fresh := self._fresh.get(name):
                 arrays.copy(self.context, self.stream, self.banded(view), fresh)
             else:
                 self.poison(view)
+            if name in cleared:
+                arrays.clear(self.context, self.stream, view)
         launch(*self.scalars)
         for name in self._outputs:
             self.require_bands(self.operands[name], name)

@@ -23,7 +23,7 @@ class Script:
         module = types.ModuleType(f"autotune_kernel_{path.stem}")
         module.__file__, sys.modules[module.__name__] = str(path), module
         self.names: dict[str, Any] = vars(module)
-        with self._running():
+        with self.running():
             tree = ast.parse(text, str(path))
             exec(compile(tree, str(path), "exec"), self.names)
         self._definitions = {name: node for node in tree.body for name in _defined(node)}
@@ -53,7 +53,7 @@ class Script:
         return [p.name for p in asked if p.name in offered]
 
     def call(self, name: str, arguments: Mapping[str, object]) -> Any:
-        with self._running():
+        with self.running(name):
             return self.names[name](**arguments)
 
     def first_line(self, name: str) -> int | None:
@@ -63,14 +63,20 @@ class Script:
         return node.lineno if node and literal and node.end_lineno - node.lineno == node.value.count("\n") else None
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self, name: str = "") -> Iterator[None]:
+        """As for any script, modules beside the file can be imported. An error outside it is laid at `name`."""
+        sys.path.insert(0, folder := str(self.path.parent))
         try:
             yield
         except (Exception, SystemExit) as error:
             line, cause = last_line(error, str(self.path)), f"{type(error).__name__}: {error}"
             if isinstance(error, SyntaxError) and error.filename == str(self.path):
                 line, cause = error.lineno, error.msg
+            if name and not line:
+                self.refuse(name, f"fails with {cause}")
             raise KernelFileError(f"{self.path}{f', line {line}' if line else ''}: {cause}") from None
+        finally:
+            sys.path.remove(folder)
 
 
 def last_line(error: BaseException, filename: str) -> int | None:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+import jinja2
 import numpy as np
 
 from autotune.kernels.expr import Number
@@ -69,9 +70,9 @@ class OwnVariant(Variant):
             points_to = "const " * (name not in outputs) + _TYPES.get(array.dtype, "element")
             arguments[name] = Pointer(name, points_to) if array.shape else Scalar(name)
         settings: dict[str, Any] = {**self._facts, **self.values}
-        values = {name: v for name, v in settings.items() if name not in declared.size} | {
-            "dialect": self.device.dialect
-        }
+        hint = "`{}` is a size, which the C code has as an argument; write it without braces"
+        sizes = {name: jinja2.StrictUndefined(hint.format(name)) for name in declared.size}
+        values = settings | sizes | {"dialect": self.device.dialect}
         blocks, threads = declared.geometry(settings)
         launch = Launch(
             name="own",

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from autotune.backends.device import Device
+from autotune.errors import InputError
 from autotune.kernels.family import Family
 from autotune.search.space import Pins
 from autotune.study.explain.fft import explain_fft
@@ -16,6 +19,18 @@ from autotune.study.explain.sweep import explain_sweep
 from autotune.study.findings import Findings
 
 _OWN_SHARE = 0.8  # of the budget
+_LEAST_RUNS, _SLACK_SECONDS = 200, 5
+
+
+def _require_time(
+    family: Family[Any], device: Device, problem: Any, sweep: tuple[str, Sequence[int]] | None, budget: float
+) -> None:
+    """The experiments that every explanation needs are not cut short, so a budget far below theirs is refused."""
+    if sweep:
+        problem = replace(problem, **dict.fromkeys(sweep[0], sweep[1][len(sweep[1]) // 2]))
+    needed = _LEAST_RUNS * family.variant(device, problem, family.default(device, problem)[0]).estimate()
+    if needed > 1.25 * budget + _SLACK_SECONDS:
+        raise InputError(f"explaining {problem} takes about {needed:,.0f} s on {device.name}; give that much --budget")
 
 
 def explanation(
@@ -30,6 +45,8 @@ def explanation(
     def left() -> float:
         return max(0.1, deadline - time.monotonic())
 
+    if family.name == "gemm":
+        _require_time(family, device, problem, sweep, left())
     if sweep:
         return explain_sweep(device, problem, *sweep, root, pins, left())
     if family.name == "gemm":
