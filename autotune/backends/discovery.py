@@ -142,3 +142,13 @@ def open_device(device: Device) -> Context:
 def precompile(device: Device, source: str) -> None:
     """Put the build of `source` in the cache."""
     build(device, source, import_module(f"autotune.backends.{_BACKENDS[device.backend][1]}").compile_source)
+
+
+def nvidia_library_path(name: str) -> str | None:
+    """Of one such as "nvrtc" or "cublas", where it is installed."""
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return str(load_nvidia_dynamic_lib(name).abs_path)
+    except (ImportError, RuntimeError, OSError):
+        return None

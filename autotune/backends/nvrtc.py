@@ -24,16 +24,6 @@ def version() -> str:
     return f"NVRTC {major}.{minor}"
 
 
-def location() -> str | None:
-    """Of the library, where that can be told."""
-    try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        return str(load_nvidia_dynamic_lib("nvrtc").abs_path)
-    except (ImportError, RuntimeError):
-        return None
-
-
 def compile_with_log(device: Device, source: str, *options: str) -> tuple[bytes, str]:
     architecture = f"-arch=sm_{device.capability}{'a' if 'wgmma' in device.features else ''}"
     return (_through_bindings if nvrtc else _through_cupy)(source, [architecture, "--disable-warnings", *options])

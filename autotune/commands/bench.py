@@ -16,6 +16,7 @@ from autotune.commands.bench_compare import with_comparison
 from autotune.commands.problems import problems_of, usual_sizes
 from autotune.commands.reporting import PlotOption, ReportOption, check_outputs, present
 from autotune.errors import InputError
+from autotune.formats.units import duration
 from autotune.kernels.families import family_named
 from autotune.kernels.family import Family
 from autotune.paths import tuned_folder
@@ -113,14 +114,14 @@ def _table(results: Sequence[study.Result], peers: Sequence[str], *, as_rates: b
     def cell(result: study.Result, peer: study.PeerResult | study.WithCopies | None) -> str:
         if not peer:
             return ""
-        speed = output.tflops(result.problem.flops, peer.seconds) if as_rates else output.duration(peer.seconds)
+        speed = output.tflops(result.problem.flops, peer.seconds) if as_rates else duration(peer.seconds)
         return speed + (f" ({peer.speedup:.2f}x)" if peer.speedup else "")
 
     copies = ["with copies (SciPy over it)"] * any(result.with_copies for result in results)
     header = ("problem", "entry", "time", "TFLOP/s", "of peak", "error", *peers, *copies)
     rows = [
         (
-            *(str(r.problem), r.origin, output.duration(r.seconds), f"{r.tflops:.3g}", f"{r.share_of_peak:.0%}"),
+            *(str(r.problem), r.origin, duration(r.seconds), f"{r.tflops:.3g}", f"{r.share_of_peak:.0%}"),
             f"{r.error:.0e}",
             *(cell(r, r.peers.get(name)) for name in peers),
             *(cell(r, r.with_copies) for _ in copies),

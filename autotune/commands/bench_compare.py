@@ -8,7 +8,7 @@ import msgspec
 from typer import format_filename
 
 from autotune.backends.device import Device
-from autotune.commands import output
+from autotune.formats.units import duration
 from autotune.study.bench_charts import rates_chart
 from autotune.study.comparison import Pair, Run, Setting, Time
 from autotune.study.findings import Findings, Section, Table
@@ -33,7 +33,7 @@ def with_comparison(findings: Findings, device: Device, times: Mapping[Any, Time
     rows = [
         (
             *(str(p.problem), p.here.origin, p.there.origin),
-            *(output.duration(p.here.seconds), output.duration(p.there.seconds), f"{p.speedup:.2f}x"),
+            *(duration(p.here.seconds), duration(p.there.seconds), f"{p.speedup:.2f}x"),
             "within the noise" if p.within_noise else "faster" if p.speedup > 1 else "slower",
         )
         for p in pairs

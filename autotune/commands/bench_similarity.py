@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.backends.device import Device
-from autotune.commands import output
+from autotune.formats.units import duration
 from autotune.kernels.family import Family
 from autotune.kernels.space import spell
 from autotune.study.comparison import Time
@@ -28,7 +28,7 @@ def _section(title: str, entrants: Sequence[Entrant]) -> Section:
     header = ("kernel", "pairs", "time", _UNIT, "over baseline", "error", "entry", "config")
     rows = [
         (
-            *(k.name, f"{k.pairs:,}", output.duration(k.seconds), f"{k.pairs_per_second / 1e6:,.4g}"),
+            *(k.name, f"{k.pairs:,}", duration(k.seconds), f"{k.pairs_per_second / 1e6:,.4g}"),
             *(f"{k.over_baseline:,.1f}x", f"{k.error:.0e}", k.origin, spell(k.config)),
         )
         for k in entrants

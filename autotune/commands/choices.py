@@ -6,6 +6,7 @@ from typing import Any
 
 from autotune.backends.device import Device
 from autotune.commands import output
+from autotune.formats.units import duration
 from autotune.kernels.family import Family
 from autotune.kernels.space import spell
 from autotune.store.dispatch import Choice, choose, menu_for, tuning_command
@@ -21,7 +22,7 @@ def show_choices(family: Family[Any], device: Device, problems: Sequence[Any], r
     for choice in listed:
         print(f"{choice['problem']}: {choice['origin']}\n{spell(choice['config'])}\n{choice['why']}")
         rows = [
-            (output.duration(rival["seconds"]), rival["entry"], rival["work"], spell(rival["config"]))
+            (duration(rival["seconds"]), rival["entry"], rival["work"], spell(rival["config"]))
             for rival in choice["candidates"]
         ]
         if len(rows) > 1:
@@ -56,7 +57,7 @@ def _why(family: Family[Any], device: Device, problem: Any, choice: Choice) -> s
     if not choice.entry:
         return f"No entry serves it. To tune it: {tuning_command(family, device, problem)}"
     if choice.origin == "exact":
-        return f"It was tuned for this very problem, and took {output.duration(choice.entry.seconds)}."
+        return f"It was tuned for this very problem, and took {duration(choice.entry.seconds)}."
     if not family.modelled:
         return f"The nearest entry whose constraints hold is for {choice.entry.problem}."
     return (

@@ -12,6 +12,7 @@ from autotune.backends.discovery import select
 from autotune.commands import options as o
 from autotune.commands import output
 from autotune.errors import InputError
+from autotune.formats.units import duration
 from autotune.paths import tuned_folder
 
 
@@ -53,4 +54,4 @@ def distances(
         sides = {"path": path, "rows": len(job.rows), "columns": len(columns), "seconds": seconds}
         output.print_json({"device": output.identity(job.choice.plan.device), **sides, **kernel})
     else:
-        print(f"Wrote {len(job.rows):,} x {len(columns):,} distances to {path} in {output.duration(seconds)}.")
+        print(f"Wrote {len(job.rows):,} x {len(columns):,} distances to {path} in {duration(seconds)}.")

@@ -1,5 +1,6 @@
 """`autotune verify --held-out`."""
 
+import itertools
 import random
 import statistics
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any
 from autotune.backends.device import Device
 from autotune.commands import output
 from autotune.errors import InputError
+from autotune.formats.units import duration
 from autotune.kernels.family import Family
 from autotune.search.held_out import losses
 from autotune.search.tuner import Settings
@@ -44,7 +46,7 @@ def held_out(
     if family.name not in _SIDES or not 1 <= count <= MOST_SIZES:
         raise InputError(f"--held-out is for gemm and fft, and takes from 1 to {MOST_SIZES:,} sizes")
     settings = Settings(count * _SECONDS[device.kind == "gpu"] if budget is None else budget, seed=seed)
-    problems = [problem for _, problem in zip(range(count), unseen(family, device, root, seed, options), strict=False)]
+    problems = list(itertools.islice(unseen(family, device, root, seed, options), count))
     output.note(
         f"Tuning {count} unseen size{'s' * (count > 1)} on {device.id} for {settings.budget:g} s; none is stored"
     )
@@ -56,8 +58,7 @@ def held_out(
         return
     header = ("problem", "origin", "dispatch", "tuned", "speed")
     rows = [
-        (x.problem, x.origin, output.duration(x.chosen_seconds), output.duration(x.tuned_seconds), f"{x.speed:.2f}")
-        for x in found
+        (x.problem, x.origin, duration(x.chosen_seconds), duration(x.tuned_seconds), f"{x.speed:.2f}") for x in found
     ]
     output.print_table(header, rows, numbers=header[2:])
     print(f"Dispatch has {mean:.2f} of the tuned speed (geometric mean), and {worst.speed:.2f} at {worst.problem}.")

@@ -38,10 +38,5 @@ def identity(device: Device) -> dict[str, object]:
     return {name: getattr(device, name) for name in ("id", "name", "backend", "key", "driver", "compiler", "clock_mhz")}
 
 
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
-    return f"{seconds * scale:.3g} {unit}"
-
-
 def tflops(flops: float, seconds: float) -> str:
     return f"{flops / seconds / 1e12:.3g}"

@@ -13,6 +13,7 @@ from autotune.commands import options as o
 from autotune.commands import output
 from autotune.commands.choices import show_choices
 from autotune.commands.problems import one_size, problems_of
+from autotune.formats.units import duration
 from autotune.kernels.families import families_in, family_named
 from autotune.kernels.family import Family
 from autotune.kernels.space import spell
@@ -86,7 +87,7 @@ def _show_tables(families: Sequence[Family[Any]], only: Device | None, root: Pat
         print(table.path)
         rows = [
             (
-                *(e.problem, output.duration(e.seconds), output.tflops(e.problem.flops, e.seconds)),
+                *(e.problem, duration(e.seconds), output.tflops(e.problem.flops, e.seconds)),
                 *(f"{e.error:.0e}", state, spell(e.config)),
             )
             for e, state in states

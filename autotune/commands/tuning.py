@@ -13,6 +13,7 @@ from autotune.backends.device import Device
 from autotune.commands import output
 from autotune.commands.options import Search, parse_pins
 from autotune.errors import Error, InputError, KernelFileError
+from autotune.formats.units import duration
 from autotune.kernels.family import Family
 from autotune.search import tuner
 from autotune.search.tuner import Outcome, Settings, Tuner
@@ -105,7 +106,7 @@ def _summarise(job: Tuner, outcomes: Sequence[Outcome], as_json: bool) -> None:
         rows = [
             (
                 entry.problem,
-                output.duration(entry.seconds),
+                duration(entry.seconds),
                 output.tflops(entry.problem.flops, entry.seconds),
                 f"{outcome.verdict.gain:.2f}x" if outcome.verdict.gain else "",
                 f"{entry.error:.0e}",

@@ -17,7 +17,7 @@ from autotune.export.formulas import Formulas
 from autotune.kernels.expr import Number
 from autotune.kernels.family import Family
 from autotune.kernels.plan import PIECE, Argument, Constant, Integer, Launch, Plan, Pointer, Scalar
-from autotune.kernels.space import Config, Variant, spell
+from autotune.kernels.space import Config, Variant, fingerprint, spell
 from autotune.store.dispatch import menu_for, usable
 
 LIMITS = {"ARRAYS": 24, "ARGUMENTS": 64, "NUMBERS": 256, "OFFERS": 5}  # of the host code's fixed arrays
@@ -47,22 +47,26 @@ class Catalogue:
         """The address of the menu for a problem, with the defaults that stand behind it."""
         family, device = self.family, self.device
         menu = menu_for(family, device, problem, self.root)
-        offers: dict[str, int] = {}
+        offers: list[str] = []
+        places: dict[Hashable, int] = {}
 
         def offered(config: Config) -> int:
-            variant = family.variant(device, menu.blank, config)
-            formula = self._formulas.add([variant.forecast(), variant.suitability()], family.axes)
-            return offers.setdefault(braced(formula, self.variant(variant, menu.blank)), len(offers))
+            if (key := fingerprint(config)) not in places:
+                variant = family.variant(device, menu.blank, config)
+                formula = self._formulas.add([variant.forecast(), variant.suitability()], family.axes)
+                places[key] = len(offers)
+                offers.append(braced(formula, self.variant(variant, menu.blank)))
+            return places[key]
 
         anchors = []
         for anchor in (anchor for anchor in menu.anchors if anchor.offers and anchor.entry.config["variant"] != _WALK):
-            own = list(dict.fromkeys(offered(offer.config) for offer in anchor.offers))
+            own = [offered(offer.config) for offer in anchor.offers]
             assert len(own) <= LIMITS["OFFERS"]
             sound = usable(family, device, anchor.entry)
             anchors.append(braced(braced(*anchor.place), anchor.gap, anchor.scale, sound, braced(*own), len(own)))
         listed = (family.listed_defaults(device, menu.blank, kind, few=menu.covers) for kind in family.variants)
         defaults = [offered(variant.config) for variants in listed for variant in variants if variant.name != _WALK]
-        arrays = [
+        arrays: list[tuple[str, str, Sequence[object]]] = [
             ("autotune_offer", "offers", offers),
             ("autotune_anchor", "anchors", anchors),
             ("int", "defaults", defaults),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from autotune.backends import nvrtc
+from autotune.backends.discovery import nvidia_library_path
 from autotune.errors import InputError
 from autotune.export import c_text
 from autotune.export.catalogue import LIMITS
@@ -28,7 +28,7 @@ def project_files(contents: Contents) -> dict[str, str]:
         "predicted": c_text.expression(menu.predicted(Expr("seconds"), Expr("scale"), Expr("remoteness"))),
     }
     values = {"device": device, "dialect": device.dialect, "limits": LIMITS, "catalogue": catalogue, **rule, **own}
-    values["nvrtc"] = nvrtc.location() if device.dialect == "cuda" else None
+    values["nvrtc"] = nvidia_library_path("nvrtc") if device.dialect == "cuda" else None
     templates = {file: file for file in _SHARED} | {f"example_{name}.c": f"{name}/example.c"}
     templates |= {"autotune_driver.c": "opencl.c" if device.dialect == "opencl" else "cuda.c"}
     templates |= {f"autotune_{name}{end}": f"{name}/{part}" for end, part in _parts(name).items()}

@@ -11,10 +11,15 @@ from autotune.paths import PathLike, tuned_folder
 from autotune.runtime.fft import FftKernel
 from autotune.runtime.gemm import GemmKernel
 from autotune.runtime.kernel import Kernel
-from autotune.runtime.own import OwnKernel
 from autotune.store import dispatch
 
-_KERNELS: dict[str, type[Kernel]] = {"gemm": GemmKernel, "fft": FftKernel}
+
+def _kernel_type(family: str) -> type[Kernel]:
+    if family in ("gemm", "fft"):
+        return GemmKernel if family == "gemm" else FftKernel
+    from autotune.runtime.own import OwnKernel  # which a first call of those two should not wait for
+
+    return OwnKernel
 
 
 def load(
@@ -42,7 +47,7 @@ def load(
         return SimilarityKernel.on_tree(device, tuned, require, **options)
     if size is None:
         raise InputError(f"loading {kind.name} needs a size")
-    kernel = _KERNELS.get(kind.name, OwnKernel)
+    kernel = _kernel_type(kind.name)
     manner = {name: options.pop(name) for name in kernel.call_options if name in options}
     problem = kind.problem(size, dtype=dtype, **options)
     home, root = select(device), tuned_folder(tuned)

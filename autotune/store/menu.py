@@ -46,8 +46,8 @@ def predicted(seconds: Number, scale: Number, remoteness: Number) -> Number:
 
 class Offer:
     def __init__(self, config: Config, seconds: Number) -> None:
-        self.config, self.seconds = config, seconds  # by the model, as an expression of the family's axes
-        self.evaluate = Formula(seconds)
+        self.config = config
+        self.evaluate = Formula(seconds)  # by the model, from the family's axes
 
 
 class Anchor:

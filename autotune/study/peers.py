@@ -5,6 +5,7 @@ import ctypes
 import functools
 from typing import Any, NamedTuple
 
+from autotune.backends.discovery import nvidia_library_path
 from autotune.errors import Error
 from autotune.kernels.rig import Launcher
 
@@ -21,8 +22,6 @@ def checked(function: Any, *arguments: Any) -> None:
 
 @functools.cache
 def nvidia_library(name: str) -> ctypes.CDLL | None:
-    with contextlib.suppress(ImportError, RuntimeError, OSError):
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(path) if (path := nvidia_library_path(name)) else None
     return None

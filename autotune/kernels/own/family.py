@@ -1,6 +1,5 @@
 """A user's kernel as the search and the store see it."""
 
-import functools
 import hashlib
 import math
 import operator
@@ -24,6 +23,7 @@ from autotune.kernels.own.variant import OwnVariant
 from autotune.kernels.space import Config, Value
 
 _BUILT_IN = ("gemm", "fft", "similarity")
+_KNOWN: dict[tuple[Path, str], "Own"] = {}  # by digest; plans and rigs are cached for each object
 
 
 class Unread(Family[OwnProblem]):
@@ -111,9 +111,6 @@ def own_kernel(path: Path) -> Own:
     return _KNOWN.setdefault((path.absolute(), fresh.digest), fresh)
 
 
-_KNOWN: dict[tuple[Path, str], Own] = {}
-
-
-@functools.cache
-def _opened(path: Path, text: str, _digest: str) -> Own:
-    return Own(path, text)
+def _opened(path: Path, text: str, digest: str) -> Own:
+    """In a worker, which is sent the family with every trial."""
+    return _KNOWN.get((path, digest)) or _KNOWN.setdefault((path, digest), Own(path, text))

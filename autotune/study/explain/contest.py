@@ -90,19 +90,3 @@ def compared(device: Device, timing: Timing, other: Timing) -> str:
     if faster(device, timing, other):
         return f"{other.over(timing):.2f} times as fast"
     return f"{timing.over(other):.2f} times as slow" if faster(device, other, timing) else "within the noise"
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
-    return f"{figure(seconds * scale)} {unit}"
-
-
-def amount(size: float) -> str:
-    """Of bytes, in powers of 1,024."""
-    power = min(3, max(0, int(size).bit_length() - 1) // 10)
-    return f"{figure(size / 1024**power)} {('bytes', 'KB', 'MB', 'GB')[power]}"
-
-
-def figure(value: float) -> str:
-    """Three digits, or the whole number."""
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -14,6 +14,7 @@ from autotune.backends.device import ITEMSIZE, Device
 from autotune.backends.discovery import open_device
 from autotune.backends.interface import require_memory
 from autotune.errors import InputError
+from autotune.formats.units import amount, duration, figure
 from autotune.kernels.family import Family
 from autotune.kernels.fft.numbers import prime_factors, smooth_from
 from autotune.kernels.fft.problem import MAX_LENGTH, FftProblem
@@ -24,18 +25,7 @@ from autotune.kernels.plan import Plan
 from autotune.kernels.space import Config
 from autotune.search.timing import Stopwatch, Timing
 from autotune.store.dispatch import choose, tuning_command
-from autotune.study.explain.contest import (
-    NO_TIME,
-    Entrant,
-    amount,
-    compared,
-    contest,
-    duration,
-    faster,
-    figure,
-    omissions,
-    screened,
-)
+from autotune.study.explain.contest import NO_TIME, Entrant, compared, contest, faster, omissions, screened
 from autotune.study.explain.roofs import plain_copy
 from autotune.study.findings import Chart, Findings, Mark, Section, Series, Table
 

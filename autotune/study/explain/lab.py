@@ -20,6 +20,7 @@ from autotune.search.builder import Builder
 from autotune.search.timing import Stopwatch, Timing, interleave, stopwatch
 from autotune.store.dispatch import choose
 from autotune.study.explain.cases import Case
+from autotune.study.explain.contest import noise
 from autotune.study.gemm_peers import gemm_peers
 
 Runner = Literal["fixed", "vendor", "dispatch", "retuned"]
@@ -49,7 +50,6 @@ class Lab:
         self.readings: dict[str, Reading | None] = {}
         self._rig = GEMM.rig(open_device(device), Case.of(problem, m=8, n=8, k=8, batch=1).problem)
         self.vendor = next((peer.name for peer in gemm_peers(self._rig)), None)
-        self._floor = 0.015 if device.kind == "gpu" else 0.05
 
     def __call__(self, runs: Iterable[Run]) -> list[Reading | None]:
         runs = list(runs)
@@ -69,7 +69,7 @@ class Lab:
         return [self.readings[str(run)] for run in runs]
 
     def _reading(self, timing: Timing) -> Reading:
-        return Reading(float(f"{timing.seconds:.4g}"), round(max(self._floor, timing.spread), 3))
+        return Reading(float(f"{timing.seconds:.4g}"), round(noise(self.device, timing), 3))
 
     def _plan(self, run: Run) -> Plan | None:
         problem, sizes = run.case.problem, run.case.sizes

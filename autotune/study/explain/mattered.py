@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from autotune.backends.device import Device
 from autotune.backends.discovery import open_device
 from autotune.backends.interface import require_memory
+from autotune.formats.units import amount, duration, figure
 from autotune.kernels.family import Family
 from autotune.kernels.gemm.tensor import TensorVariant
 from autotune.kernels.space import Config, Value, fingerprint, spell
 from autotune.search.log import Record, TrialLog
 from autotune.store.dispatch import choose, tuning_command
-from autotune.study.explain.contest import Entrant, amount, contest, duration, figure, noise, omissions, screened
+from autotune.study.explain.contest import Entrant, contest, noise, omissions, screened
 from autotune.study.explain.resources import Resources, resources
 from autotune.study.explain.roofs import fma_loop, plain_copy
 from autotune.study.findings import Bars, Chart, Findings, Mark, Section, Series, Table

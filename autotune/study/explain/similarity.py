@@ -9,23 +9,14 @@ from typing import Any, NamedTuple
 from autotune.backends.device import Device
 from autotune.backends.discovery import open_device
 from autotune.backends.interface import require_memory
+from autotune.formats.units import amount, duration
 from autotune.kernels.family import Family
 from autotune.kernels.similarity.family import Similarity
 from autotune.kernels.similarity.problem import SimilarityProblem
 from autotune.kernels.space import Config, spell
 from autotune.search.timing import Timing
 from autotune.store.dispatch import choose, tuning_command
-from autotune.study.explain.contest import (
-    NO_TIME,
-    Entrant,
-    amount,
-    compared,
-    contest,
-    duration,
-    faster,
-    omissions,
-    screened,
-)
+from autotune.study.explain.contest import NO_TIME, Entrant, compared, contest, faster, omissions, screened
 from autotune.study.explain.resources import Resources, idle_lanes, resources_of
 from autotune.study.findings import Chart, Findings, Mark, Section, Series, Table
 
