@@ -45,7 +45,7 @@ def test_a_word_that_fits_two_cards_is_an_error():
 def test_an_arc_is_known_by_its_pci_id():
     old = dataclasses.replace(ARC, name="Intel(R) Graphics [0x56a1]")
     assert discovery.matches("arc", [old]) == [old]
-    assert old.key == ARC.key == "opencl-arc-a750-448cu"
+    assert old.key == ARC.key == "opencl-arc-a750-28cu"
 
 
 def test_a_gpu_without_a_driver_is_listed_with_its_cure(tmp_path):

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 from support import store
 
+from autotune.backends.offline import Usage, read_ptxas
 from autotune.backends.targets import target
 from autotune.errors import WrongResultError
 from autotune.kernels.fft.family import FFT
@@ -14,7 +15,7 @@ from autotune.search.log import Record, TrialLog
 from autotune.search.timing import Timing
 from autotune.study.explain import fft, mattered, similarity
 from autotune.study.explain.contest import NO_TIME, Entrant, compared, contest
-from autotune.study.explain.resources import Resources, Usage, idle_lanes, occupancy, read_ptxas, resources
+from autotune.study.explain.resources import Resources, idle_lanes, occupancy, resources
 from autotune.study.findings import Chart
 
 H100, ARC = target("h100"), target("arc-a750")
@@ -55,25 +56,30 @@ def test_only_what_is_wanted_is_dropped(device):
 
 
 @pytest.mark.parametrize(
-    ("threads", "shared", "registers", "expected"),
+    ("name", "threads", "shared", "usage", "expected"),
     [
-        (256, 0, 32, (8, 1.0, "threads")),
-        (256, 0, 33, (6, 0.75, "registers")),
-        (32, 0, 32, (32, 0.5, "blocks")),
-        (16, 32768, 40, (6, 6 / 64, "shared memory")),
-        (384, 200 * 1024, 168, (1, 12 / 64, "registers")),
+        ("h100", 256, 0, Usage(32), (8, 1.0, "threads")),
+        ("h100", 256, 0, Usage(33), (6, 0.75, "registers")),
+        ("h100", 32, 0, Usage(32), (32, 0.5, "blocks")),
+        ("h100", 16, 32768, Usage(40), (6, 6 / 64, "shared memory")),
+        ("h100", 384, 200 * 1024, Usage(168), (1, 12 / 64, "registers")),
+        ("dcu", 256, 0, Usage(24), (10, 1.0, "threads")),
+        ("dcu", 256, 0, Usage(85), (2, 0.2, "registers")),
+        ("dcu", 128, 0, Usage(24), (16, 0.8, "blocks")),
+        ("dcu", 16, 32768, Usage(40), (2, 0.05, "shared memory")),
+        ("arc-a750", 256, 0, Usage(256, lanes=8), (2, 0.5, "registers")),
+        ("arc-a750", 256, 33000, Usage(128, lanes=16), (2, 0.25, "shared memory")),
     ],
 )
-def test_occupancy(threads, shared, registers, expected):
-    assert occupancy(H100, threads, shared, registers) == expected
+def test_occupancy(name, threads, shared, usage, expected):
+    assert occupancy(target(name), threads, shared, usage) == expected
 
 
 def test_the_unknown_stays_unknown():
-    assert read_ptxas(PTXAS, "pass1") == Usage(64, 20, 4096)
-    assert read_ptxas(PTXAS, "pass10") == Usage(32, 0, None)
-    assert read_ptxas("", "pass1") == Usage()
-    assert Resources("k", 1, 64, None, None, 0, occupancy(H100, 64, 0, None)).occupancy_text.startswith("at most")
-    (kernel, *_) = resources(ARC, GEMM.default(ARC, problem := GEMM.problem(512))[1], problem.sizes)
+    assert read_ptxas(PTXAS) == {"pass1": Usage(64, 20, 4096), "pass10": Usage(32, 0, None)}
+    assert Resources("k", 1, 64, None, None, 0, occupancy(H100, 64, 0, Usage())).occupancy_text.startswith("at most")
+    device, problem = target("iluvatar-mr100"), GEMM.problem(512)
+    (kernel, *_) = resources(device, GEMM.default(device, problem)[1], problem.sizes)
     assert (kernel.registers, kernel.spill_bytes, kernel.occupancy_text) == (None, None, "unknown")
 
 
@@ -139,7 +145,7 @@ def test_two_passes_at_a_copys_rate_have_half_the_bandwidth():
 
 def walks(times):
     def point(block, rows, seconds):
-        kernel = Resources("walk", 1000, block, 40, 0, 8 * rows, occupancy(H100, block, 8 * rows, 40))
+        kernel = Resources("walk", 1000, block, 40, 0, 8 * rows, occupancy(H100, block, 8 * rows, Usage(40)))
         return similarity.Point({"variant": "walk", "block": block, "shared_rows": rows}, steady(seconds), kernel)
 
     return similarity.Sweep([point(*place, seconds) for place, seconds in times.items()], {})

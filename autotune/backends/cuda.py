@@ -1,4 +1,4 @@
-"""The CUDA backend: CuPy for memory, streams and launches. Addresses and streams are integers."""
+"""The CUDA backend, which is HIP's too: CuPy for memory, streams and launches. Addresses and streams are integers."""
 
 import ctypes
 import functools
@@ -12,7 +12,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 
 from autotune.backends import nvrtc
-from autotune.backends.device import Device, Unusable, cuda_features, nvidia_fma_per_clock
+from autotune.backends.device import Device
 from autotune.backends.interface import Call, Context, Resident, Run, Slot, TensorMap, build, require_memory
 
 try:
@@ -21,48 +21,6 @@ except ImportError:  # a vendor's CuPy, without cuda-bindings
     hopper = None  # type: ignore[assignment]
 
 _PACKING = {"pointer": "Q", "float32": "f4x", "float64": "d"}  # every slot takes eight bytes
-
-
-def probe() -> list[Device | Unusable]:
-    try:
-        count = runtime.getDeviceCount()
-        compiler = nvrtc.version()
-    except (RuntimeError, OSError) as error:
-        return [Unusable("CUDA", f"CuPy is installed but cannot start: {error}")]
-    return [_describe(index, compiler) for index in range(count)]
-
-
-def _describe(index: int, compiler: str) -> Device | Unusable:
-    facts = runtime.getDeviceProperties(index)
-    name, capability = facts["name"].decode(), facts["major"] * 10 + facts["minor"]
-    if runtime.is_hip:
-        return Unusable(name, "CuPy for ROCm is not supported; use the card through OpenCL")
-    if capability < 75 and not compiler.startswith(("NVRTC 10", "NVRTC 11", "NVRTC 12")):
-        return Unusable(name, f"{compiler} cannot compile for sm_{capability}; install the extra `cuda12` instead")
-    attribute = functools.partial(runtime.deviceGetAttribute, device=index)
-    return Device(
-        id=f"cuda:{index}",
-        name=name,
-        backend="cuda",
-        vendor="NVIDIA",
-        kind="gpu",
-        units=facts["multiProcessorCount"],
-        lanes=facts["warpSize"],
-        max_threads=facts["maxThreadsPerBlock"],
-        shared_bytes=max(facts["sharedMemPerBlock"], facts["sharedMemPerBlockOptin"]),
-        unit_shared_bytes=facts["sharedMemPerMultiprocessor"],
-        unit_threads=facts["maxThreadsPerMultiProcessor"],
-        unit_registers=facts["regsPerMultiprocessor"],
-        memory_bytes=facts["totalGlobalMem"],
-        allocation_bytes=facts["totalGlobalMem"],
-        clock_mhz=attribute(runtime.cudaDevAttrClockRate) // 1000,
-        bandwidth=attribute(runtime.cudaDevAttrMemoryClockRate) * 2e3 * facts["memoryBusWidth"] / 8,
-        fma_per_clock=nvidia_fma_per_clock(capability),
-        features=cuda_features(capability if hopper else min(capability, 89)),
-        capability=capability,
-        driver=f"CUDA {runtime.driverGetVersion() // 1000}.{runtime.driverGetVersion() % 1000 // 10}",
-        compiler=compiler,
-    )
 
 
 @functools.cache
@@ -78,18 +36,22 @@ class CudaContext(Context):
         self._modules: dict[str, Any] = {}  # never unloaded: a captured graph may refer to them
         self._captured: dict[int, object] = {}  # memory that a graph refers to, by `id`
         self._streams = threading.local()
+        self._graphs = bool(hopper and device.ptx)  # they come with NVIDIA's own stack
+        self._current, self._make_current = driver.ctxGetCurrent, driver.ctxSetCurrent
+        if runtime.is_hip:  # which has only a current device
+            self._current, self._make_current = runtime.getDevice, runtime.setDevice
         with cupy.cuda.Device(device.index):
             runtime.free(0)  # makes the primary context current
-            self._primary = driver.ctxGetCurrent()
+            self._primary = self._current()
 
     def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call with this device's context current, whatever the thread was using."""
-        previous = driver.ctxGetCurrent()
-        driver.ctxSetCurrent(self._primary)
+        previous = self._current()
+        self._make_current(self._primary)
         try:
             return function(*arguments)
         finally:
-            driver.ctxSetCurrent(previous or self._primary)
+            self._make_current(previous if previous or runtime.is_hip else self._primary)
 
     def _own_stream(self) -> Any:
         if not hasattr(self._streams, "own"):
@@ -105,7 +67,7 @@ class CudaContext(Context):
             module.load(build(self.device, call.source, nvrtc.compile_source))
             self._modules.setdefault(call.source, module)
         function: int = self._modules[call.source].get_function(call.name).ptr
-        if call.shared_bytes > 48 * 1024:
+        if call.shared_bytes > 48 * 1024 and self.device.ptx:  # only NVIDIA's must be asked
             driver.funcSetAttribute(function, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, call.shared_bytes)
         return function
 
@@ -137,13 +99,13 @@ class CudaContext(Context):
 
         launches = [prepare(call) for call in calls]
         pack = struct.Struct("".join(_PACKING[slot] for slot in slots)).pack_into
-        lock, primary, current = threading.Lock(), self._primary, driver.ctxGetCurrent
+        lock, primary, current = threading.Lock(), self._primary, self._current
 
         def run(stream: int, *given: Any, _kept: object = kept) -> None:
             if current() != primary:
                 self.within(run, stream, *given)
                 return
-            if tables and stream and hopper and runtime.streamIsCapturing(stream) and stream != self.stream():
+            if tables and stream and self._graphs and runtime.streamIsCapturing(stream) and stream != self.stream():
                 self._captured |= {id(table): table for table in tables}
             with lock:
                 pack(values, 0, *given)
@@ -155,7 +117,7 @@ class CudaContext(Context):
         return run
 
     def allocate(self, stream: int, size: int) -> tuple[int, object]:
-        if driver.ctxGetCurrent() != self._primary:
+        if self._current() != self._primary:
             return self.within(self.allocate, stream, size)  # type: ignore[no-any-return]
         if stream != cupy.cuda.get_current_stream().ptr:  # CuPy's pool is ordered on the current stream
             with self._own_stream():
@@ -165,7 +127,7 @@ class CudaContext(Context):
         except cupy.cuda.memory.OutOfMemoryError:
             require_memory(self.device, [size], runtime.memGetInfo()[0])
             raise
-        if stream and hopper and runtime.streamIsCapturing(stream):
+        if stream and self._graphs and runtime.streamIsCapturing(stream):
             self._captured[id(memory)] = memory
         return memory.ptr, memory
 
@@ -196,14 +158,14 @@ class CudaContext(Context):
             for _ in range(repeats):
                 work()
 
-        if hopper:  # graphs come with NVIDIA's own stack
+        if self._graphs:
             own.begin_capture()
             try:
                 enqueue()
             finally:
                 graph = own.end_capture()
             graph.upload(own)
-        replay = functools.partial(graph.launch, own) if hopper else enqueue
+        replay = functools.partial(graph.launch, own) if self._graphs else enqueue
 
         def measure() -> float:
             start, stop = cupy.cuda.Event(), cupy.cuda.Event()

@@ -7,6 +7,7 @@ ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "uint16": 2
 ITEMSIZE |= {"int32": 4, "complex64": 8, "complex128": 16}
 PART = {"complex64": "float32", "complex128": "float64"}  # the dtype of a real or an imaginary part
 SUFFIXES = {"opencl": ".cl", "cuda": ".cu", "hip": ".hip"}
+DCU_NAMES = r"z100\w*|k100\w*|c878\d+|gfx9(06|26|28)\w*|hygon"
 
 # Older Intel drivers report a PCI id in place of the model.
 _PCI_NAMES = {"0x56a0": "Arc A770", "0x56a1": "Arc A750", "0x56a2": "Arc A580", "0x56a5": "Arc A380"}
@@ -22,7 +23,7 @@ class Device:
     backend: str  # "cuda" or "opencl"
     vendor: str
     kind: str  # "gpu", "cpu" or "simulator"
-    units: int
+    units: int  # what runs a block: a multiprocessor, a compute unit, an Xe core, or a CPU's core
     lanes: int  # threads that run in lockstep; on a CPU, the float32 lanes of a vector register
     max_threads: int  # in a block
     shared_bytes: int  # that one block may use
@@ -37,6 +38,7 @@ class Device:
     fma_per_clock: int  # float32, in one unit
     features: frozenset[str]
     capability: int = 0  # NVIDIA's, as 90 for 9.0
+    architecture: str = ""  # AMD's or Intel's, as their compilers name it, where it is known
     driver: str = ""
     compiler: str = ""
 
@@ -62,6 +64,21 @@ class Device:
         return "hip" if "hip" in self.features else self.backend
 
     @property
+    def ptx(self) -> bool:
+        """Whether NVIDIA's own CUDA compiler builds for it. Other makers' take only plain CUDA C."""
+        return self.backend == "cuda" and self.capability > 0
+
+    @property
+    def xe(self) -> bool:
+        """Whether it is one of Intel's GPUs."""
+        return self.kind == "gpu" and "block_reads" in self.features
+
+    @property
+    def amd(self) -> bool:
+        """Whether it is one of AMD's GPUs, or a DCU, which derives from them."""
+        return self.architecture.startswith("gfx") or bool(re.match(DCU_NAMES, self.name.lower()))
+
+    @property
     def suffix(self) -> str:
         """Of its source files."""
         return SUFFIXES[self.dialect]
@@ -72,7 +89,7 @@ class Device:
         slow_doubles = self.capability not in (0, 60, 70, 80, 90, 100)
         if dtype == "float64":
             return scalar / (32 if slow_doubles else 1 if tensor_cores else 2)
-        return scalar * (8 if slow_doubles else 16) * 2 / ITEMSIZE[dtype] if tensor_cores else scalar
+        return scalar * (8 if slow_doubles or self.xe else 16) * 2 / ITEMSIZE[dtype] if tensor_cores else scalar
 
     def __repr__(self) -> str:
         return f"Device(id={self.id!r}, name={self.name!r}, backend={self.backend!r})"
@@ -84,6 +101,7 @@ class Unusable:
 
     name: str
     reason: str
+    cure: str = ""  # a command, where one is known
 
 
 def nvidia_fma_per_clock(capability: int) -> int:

@@ -1,32 +1,58 @@
 """Which devices are here, which one `--device` means, and opening it."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
-from autotune.backends.device import Device, Unusable
+from autotune.backends.device import DCU_NAMES, Device, Unusable
 from autotune.backends.interface import Context, build
 from autotune.errors import InputError
 
 DeviceLike = Device | str | None
 
 # For each backend, the modules that find its devices and that compile for them.
-_BACKENDS = {"cuda": ("cuda", "nvrtc"), "opencl": ("opencl_devices", "opencl")}
+_BACKENDS = {"cuda": ("cuda_devices", "nvrtc"), "opencl": ("opencl_devices", "opencl")}
 _ABSENT = {
     "cuda": Unusable("CUDA", "CuPy is not installed; the extra `cuda12` or `cuda13` brings it"),
     "opencl": Unusable("OpenCL", "PyOpenCL is not installed"),
 }
-_ALIASES = {"dcu": r"z100\w*|k100\w*|c878\d+|gfx9(06|26|28)\w*|hygon", "amd": "advanced"}
+_ALIASES = {"dcu": DCU_NAMES, "amd": "advanced", "rocm": "hip", "mr100": "mr-v100", "v100": "v100s"}
 
-# PCI vendor id: the words that its devices go by, and what makes them usable.
-_VENDORS = {
-    "0x10de": (r"nvidia|cuda|rtx|gtx|quadro|tesla|[abhlv]\d+", "NVIDIA's driver and the extra `cuda12` or `cuda13`"),
-    "0x8086": (r"intel|arc|iris|[ab][357]\d0", "Intel's OpenCL driver (the package intel-opencl-icd)"),
-    "0x1002": (r"amd|advanced|radeon|mi\d+\w?", "ROCm's OpenCL driver (the package rocm-opencl-icd)"),
-    "0x1d94": (r"hygon|dcu", "the OpenCL driver of Hygon's DTK"),
+
+class Maker(NamedTuple):
+    words: str  # that its devices go by
+    needs: str
+    cure: str  # a command, for Debian or Ubuntu
+
+
+MAKERS = {  # by PCI vendor id
+    "0x10de": Maker(
+        r"nvidia|cuda|rtx|gtx|quadro|tesla|[abhlv]\d+",
+        "NVIDIA's driver and the extra `cuda12` or `cuda13`",
+        "nvidia-smi && pip install 'kernel-autotune[cuda12]'",
+    ),
+    "0x8086": Maker(
+        r"intel|arc|iris|[ab][357]\d0",
+        "Intel's OpenCL driver (the package intel-opencl-icd)",
+        "sudo apt install intel-opencl-icd",
+    ),
+    "0x1002": Maker(
+        r"amd|advanced|radeon|rocm|hip|mi\d+\w?",
+        "ROCm's OpenCL driver (the package rocm-opencl-icd), or ROCm and the extra `rocm`",
+        "sudo apt install rocm-opencl-icd",
+    ),
+    "0x1d94": Maker(f"hygon|dcu|{DCU_NAMES}", "the OpenCL driver or the CuPy of Hygon's DTK", "source /opt/dtk/env.sh"),
+    "0x1e3e": Maker(
+        "iluvatar|mr100|mr-v100",
+        "the CuPy of Iluvatar's CoreX",
+        "export LD_LIBRARY_PATH=/usr/local/corex/lib64:$LD_LIBRARY_PATH",
+    ),
 }
+_GPU_CLASSES = ("0x03", "0x0b40", "0x12")  # of PCI: displays, coprocessors and accelerators
 
 
 @functools.cache
@@ -54,22 +80,32 @@ def unusable(bus: Path = Path("/sys/bus/pci/devices")) -> list[Unusable]:
     found = [item for backend in _BACKENDS for item in _probe(backend) if isinstance(item, Unusable)]
     words = {word for device in devices() if device.kind == "gpu" for word in _words(device)}
     for card in sorted(bus.glob("*")):
-        vendor = (card / "vendor").read_text().strip()
-        if vendor in _VENDORS and (card / "class").read_text().startswith("0x03"):
-            pattern, cure = _VENDORS[vendor]
-            if not any(re.fullmatch(pattern, word) for word in words):
-                name = f"{pattern.partition('|')[0].upper()} GPU at {card.name}"
-                found.append(Unusable(name, f"no backend reports it; it needs {cure}"))
+        maker, kind = MAKERS.get((card / "vendor").read_text().strip()), (card / "class").read_text()
+        shared_with_cpus = maker in (MAKERS["0x8086"], MAKERS["0x1002"])  # whose accelerators are no GPUs
+        is_gpu = kind.startswith(_GPU_CLASSES[0] if shared_with_cpus else _GPU_CLASSES)
+        if maker and is_gpu and not any(re.fullmatch(maker.words, word) for word in words):
+            name = f"{maker.words.partition('|')[0].upper()} GPU at {card.name}"
+            found.append(Unusable(name, f"no backend reports it; it needs {maker.needs}", maker.cure))
     return found
 
 
-def _words(device: Device) -> set[str]:
+def _split(text: str) -> set[str]:
     """Hyphenated names stay whole after a short prefix, so that an MR-V100 is not a V100."""
-    text = f"{device.name} {device.vendor if device.kind != 'cpu' else ''}".lower()
-    words = set(re.findall(r"(?:\b[a-z]{1,2}-)?[a-z0-9]+", text)) | {device.kind, device.backend}
-    if "[0x" in text:
+    return set(re.findall(r"(?:\b[a-z]{1,2}-)?[a-z0-9]+", text.lower()))
+
+
+def _words(device: Device) -> set[str]:
+    words = _split(f"{device.name} {device.vendor if device.kind != 'cpu' else ''} {device.dialect}")
+    words |= {device.kind, device.backend, *re.findall(r"gfx\w+", device.architecture)}
+    if "[0x" in device.name:
         words |= set(device.model)
     return words | {alias for alias, pattern in _ALIASES.items() if any(re.fullmatch(pattern, w) for w in words)}
+
+
+def alike(first: Device, second: Device) -> bool:
+    """Whether they are of one model. ROCm's two backends give a card different names."""
+    through_rocm = {first.dialect, second.dialect} == {"hip", "opencl"} and first.units == second.units
+    return first.model == second.model or (through_rocm and second.architecture == first.architecture)
 
 
 def _best(candidates: Sequence[Device]) -> Iterator[Device]:
@@ -84,11 +120,13 @@ def matches(request: str, among: Sequence[Device]) -> list[Device]:
     request = request.strip().lower()
     if re.fullmatch(r"[a-z]+:\d+", request):
         return [device for device in among if device.id == request]
-    wanted = set(re.split(r"[:\s]+", request))
+    wanted = _split(request)
     fitting = [device for device in among if wanted <= _words(device) or request == device.name.lower()]
-    if wanted <= {"gpu", "cpu", "", *_BACKENDS}:
-        return list(_best([d for d in (fitting if request else among) if d.kind != "simulator"]))
-    if len({tuple(device.model) for device in fitting}) > 1:
+    if request and not wanted:
+        return []
+    if wanted <= {"gpu", "cpu", "hip", *_BACKENDS}:
+        return list(_best([device for device in fitting if device.kind != "simulator"]))
+    if not all(alike(*pair) for pair in itertools.combinations(fitting, 2)):
         raise InputError(f"device {request!r} fits several; choose one by id: {_roster(fitting)}")
     return list(_best(fitting))
 
@@ -121,8 +159,8 @@ def _select(request: str) -> Device:
 
 
 def _not_found(request: str, faults: list[str]) -> str:
-    words = re.split(r"[:\s]+", request)
-    cures = [cure for pattern, cure in _VENDORS.values() if any(re.fullmatch(pattern, word) for word in words)]
+    words = _split(request)
+    cures = [maker.needs for maker in MAKERS.values() if any(re.fullmatch(maker.words, word) for word in words)]
     if "cpu" in words:
         cures = ["an OpenCL runtime: the extra `cpu` on x86-64 Linux, or PoCL"]
     hints = [f"It likely needs {cure}" for cure in cures[-1:]] or [f"{u.name}: {u.reason}" for u in unusable()]

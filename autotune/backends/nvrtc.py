@@ -1,32 +1,40 @@
-"""CUDA C++ to machine code. Needs no GPU, and no CuPy where cuda-bindings is installed.
+"""CUDA C++ and HIP to machine code. For NVIDIA's cards it needs no GPU, and no CuPy, where cuda-bindings is installed.
 
-CuPy's own compile step is not used, because it flushes subnormals to zero.
+CuPy's kernel classes are not used, because they flush subnormals to zero.
 """
 
+import io
 from typing import Any
 
 from autotune.backends.device import Device
 from autotune.errors import CompileError
 
 try:
-    from cuda.bindings import nvrtc
+    from cuda.bindings import nvrtc as bindings
 except ImportError:
-    nvrtc = None
+    bindings = None
+
+
+def cupy_version() -> str:
+    from cupy_backends.cuda.libs.nvrtc import getVersion
+
+    return "{}.{}".format(*getVersion())
 
 
 def version() -> str:
-    if nvrtc is None:
-        from cupy_backends.cuda.libs.nvrtc import getVersion
+    return "NVRTC " + ("{1}.{2}".format(*bindings.nvrtcVersion()) if bindings else cupy_version())
 
-        major, minor = getVersion()
-    else:
-        _, major, minor = nvrtc.nvrtcVersion()
-    return f"NVRTC {major}.{minor}"
+
+def knows(device: Device) -> bool:
+    """Version 13 has dropped the cards before Turing."""
+    return not 0 < device.capability < 75 or version().startswith(("NVRTC 10", "NVRTC 11", "NVRTC 12"))
 
 
 def compile_with_log(device: Device, source: str, *options: str) -> tuple[bytes, str]:
+    if not (bindings and device.ptx):
+        return _through_cupy(device, source, options)
     architecture = f"-arch=sm_{device.capability}{'a' if 'wgmma' in device.features else ''}"
-    return (_through_bindings if nvrtc else _through_cupy)(source, [architecture, "--disable-warnings", *options])
+    return _through_bindings(source, [architecture, "--disable-warnings", *options])
 
 
 def compile_source(device: Device, source: str) -> bytes:
@@ -39,25 +47,26 @@ def _through_bindings(source: str, options: list[str]) -> tuple[bytes, str]:
         read(program, content)
         return bytes(content)
 
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    _, program = bindings.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
-        log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace").strip("\0\n")
+        (status,) = bindings.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        log = fetch(bindings.nvrtcGetProgramLogSize, bindings.nvrtcGetProgramLog).decode(errors="replace").strip("\0\n")
         if status:
             raise CompileError(log)
-        return fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log
+        return fetch(bindings.nvrtcGetCUBINSize, bindings.nvrtcGetCUBIN), log
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        bindings.nvrtcDestroyProgram(program)
 
 
-def _through_cupy(source: str, options: list[str]) -> tuple[bytes, str]:
-    from cupy_backends.cuda.libs import nvrtc as library
+def _through_cupy(device: Device, source: str, options: tuple[str, ...]) -> tuple[bytes, str]:
+    """Each maker's CuPy knows how to address its own compiler, for the current device."""
+    import cupy
+    from cupy.cuda import compiler
 
-    program = library.createProgram(source, "kernel.cu", (), ())
+    log = io.StringIO()
     try:
-        library.compileProgram(program, options)
-        return library.getCUBIN(program), library.getProgramLog(program)
-    except library.NVRTCError:
-        raise CompileError(library.getProgramLog(program)) from None
-    finally:
-        library.destroyProgram(program)
+        with cupy.cuda.Device(device.index):
+            binary, _ = compiler.compile_using_nvrtc(source, options, log_stream=log)
+    except compiler.CompileException as error:
+        raise CompileError(str(error)) from None
+    return binary, log.getvalue()

@@ -5,14 +5,16 @@ import ctypes
 import functools
 import importlib.metadata
 import os
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyopencl as cl
 
-from autotune.backends.device import Device, Unusable, nvidia_fma_per_clock
+from autotune.backends.device import DCU_NAMES, Device, Unusable, nvidia_fma_per_clock
 
-_FEATURES = {"float64": "cl_khr_fp64", "block_reads": "cl_intel_subgroups"}
+_XE_ALLOCATION = 2**32 - 4096  # beyond it, kernels need other addressing than the compiler's usual
 _UNREPORTED_CLOCK_MHZ = 3000
 
 
@@ -66,30 +68,50 @@ def _kind(handle: Any) -> str:
 @functools.cache
 def describe(handle: Any) -> Device:
     extensions = handle.extensions.split()
-    if "PoCL" in handle.platform.version:  # it lists the extension, but lacks its block reads
-        extensions = [extension for extension in extensions if extension != _FEATURES["block_reads"]]
-    return Device(
+    reported = Device(
         id=next((name for name, known in handles().items() if known == handle), "opencl"),
         name=handle.name.strip(),
         backend="opencl",
         vendor=handle.vendor.strip(),
         kind=_kind(handle),
         units=handle.max_compute_units,
+        lanes=32,
         max_threads=min(1024, handle.max_work_group_size, handle.max_work_item_sizes[0]),
         shared_bytes=handle.local_mem_size,
+        unit_shared_bytes=handle.local_mem_size,
         memory_bytes=handle.global_mem_size,
         allocation_bytes=handle.max_mem_alloc_size,
         clock_mhz=handle.max_clock_frequency if handle.max_clock_frequency > 100 else _UNREPORTED_CLOCK_MHZ,
-        features=frozenset(feature for feature, extension in _FEATURES.items() if extension in extensions),
+        bandwidth=4e11,
+        fma_per_clock=64,
+        features=frozenset(_features(handle, extensions)),
         driver=handle.driver_version,
         compiler=handle.platform.version,
-        **{"unit_shared_bytes": handle.local_mem_size, "bandwidth": 4e11, **_unit(handle, extensions)},
     )
+    return replace(reported, **_unit(reported, handle, extensions))
 
 
-def _unit(handle: Any, extensions: list[str]) -> dict[str, Any]:
+def _features(handle: Any, extensions: list[str]) -> Iterator[str]:
+    if "cl_khr_fp64" in extensions:
+        yield "float64"
+    if "cl_intel_subgroups" in extensions and "PoCL" not in handle.platform.version:  # which lacks the block reads
+        yield "block_reads"
+        if _has_subgroups_of_8(handle):
+            yield "subgroups_of_8"
+            if "cl_intel_subgroup_matrix_multiply_accumulate" in extensions:
+                yield "xmx"
+
+
+def _has_subgroups_of_8(handle: Any) -> bool:
+    """Intel's later GPUs start at 16. Its drivers count a group's subgroups at the least size, from OpenCL 2.1 on."""
+    with contextlib.suppress(cl.Error):
+        return not 0 < 8 * handle.max_num_sub_groups < handle.max_work_group_size
+    return True
+
+
+def _unit(device: Device, handle: Any, extensions: list[str]) -> dict[str, Any]:
     """What a compute unit is, which OpenCL leaves to each vendor."""
-    if _kind(handle) == "cpu":
+    if device.kind == "cpu":
         lanes = handle.native_vector_width_float
         return {"lanes": lanes, "fma_per_clock": 2 * lanes, "bandwidth": 4e10}
     if "cl_nv_device_attribute_query" in extensions:
@@ -99,10 +121,29 @@ def _unit(handle: Any, extensions: list[str]) -> dict[str, Any]:
             "capability": capability,
             "fma_per_clock": nvidia_fma_per_clock(capability),
             "unit_shared_bytes": 1024 * {70: 96, 80: 164, 86: 100, 89: 100, 90: 228}.get(capability, 64),
-            "bandwidth": handle.max_compute_units * (2.4e10 if capability >= 90 else 1.2e10),
+            "bandwidth": device.units * (2.4e10 if capability >= 90 else 1.2e10),
         }
-    if "cl_intel_subgroups" in extensions:  # a unit is a vector engine of eight lanes and eight hardware threads
-        return {"lanes": 16, "fma_per_clock": 8, "thread_registers": 128}
-    if "cl_amd_device_attribute_query" in extensions:
-        return {"lanes": handle.wavefront_width_amd, "fma_per_clock": 64}
-    return {"lanes": 32, "fma_per_clock": 64}
+    if device.xe:  # the driver counts vector engines, but a block has a whole core: 128 lanes of them
+        units = max(1, device.units // (16 if "subgroups_of_8" in device.features else 8))
+        return {
+            "units": units,
+            "lanes": 16,
+            "fma_per_clock": 128,
+            "thread_registers": 128,
+            "unit_registers": 2**17,
+            "unit_shared_bytes": 2**17,
+            "allocation_bytes": min(device.allocation_bytes, _XE_ALLOCATION),
+            "bandwidth": units * 1.8e10,
+            "architecture": "acm-g10" if "xmx" in device.features else "",
+        }
+    architecture = re.match(r"gfx\w+", device.name)  # without what follows it, as in gfx906:sramecc+:xnack-
+    if (asks := "cl_amd_device_attribute_query" in extensions) or re.match(DCU_NAMES, device.name.lower()):
+        return {
+            "name": architecture[0] if architecture else device.name,
+            "architecture": architecture[0] if architecture else "",
+            "lanes": handle.wavefront_width_amd if asks else 64,
+            "thread_registers": 256,
+            "unit_threads": 2560,
+            "bandwidth": device.units * 1.6e10,
+        }
+    return {}

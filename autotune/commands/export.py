@@ -61,7 +61,7 @@ def _home(device: str | None, named: str | None, language: str | None) -> Device
         raise InputError("give --target or --device, not both")
     if not named:
         chosen = discovery.select(device)
-        twins = (other for other in discovery.devices() if other.model == chosen.model and other.dialect == language)
+        twins = (other for other in discovery.devices() if discovery.alike(other, chosen) and other.dialect == language)
         if home := chosen if language in (None, chosen.dialect) else next(twins, None):
             return home
         named = _STAND_INS[str(language)]

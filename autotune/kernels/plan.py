@@ -13,7 +13,7 @@ import numpy as np
 from autotune.backends import interface
 from autotune.backends.device import Device
 from autotune.backends.interface import Call, Context, Resident, Run, Slot
-from autotune.kernels.expr import Evaluator, Expr, Formula, Number, maximum, round_up
+from autotune.kernels.expr import Evaluator, Expr, Formula, Number, ceil_div, maximum, round_up
 from autotune.kernels.render import comment, render
 
 MAX_BLOCKS = 2**31 - 1
@@ -161,8 +161,13 @@ class Plan:
 
     @property
     def fits(self) -> Number:
-        """The guard, and that no grid is too large."""
-        return self.guard & (maximum(0, *(launch.blocks for launch in self.launches)) <= MAX_BLOCKS)
+        """The guard, and that no grid is too large. Other GPUs than NVIDIA's count a grid's threads in 32 bits."""
+        device, counted = self.device, self.device.kind == "gpu" and not self.device.capability
+        grids = (launch.blocks * ceil_div(launch.threads, 2) if counted else launch.blocks for launch in self.launches)
+        fits = self.guard & (maximum(0, *grids) <= MAX_BLOCKS)
+        if device.xe:  # whose one allocation is far less than its memory
+            return fits & (sum(round_up(size, 256) for size in self.workspaces.values()) <= device.allocation_bytes)
+        return fits
 
     @functools.cached_property
     def _fits(self) -> Formula:

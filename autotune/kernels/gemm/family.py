@@ -20,6 +20,7 @@ from autotune.kernels.gemm.repacked import Repacked
 from autotune.kernels.gemm.subgroup import Subgroup
 from autotune.kernels.gemm.tiled import Tiled
 from autotune.kernels.gemm.wgmma import Wgmma
+from autotune.kernels.gemm.xmx import Xmx
 from autotune.kernels.space import Config
 
 
@@ -27,7 +28,7 @@ class Gemm(Family[GemmProblem]):
     name = "gemm"
     problem_type = GemmProblem
     axes = Shape._fields
-    variants = (Wgmma, Mma, Tiled, Repacked, Subgroup, Cpu, CpuDirect, CpuDot, Naive)
+    variants = (Wgmma, Mma, Xmx, Tiled, Repacked, Subgroup, Cpu, CpuDirect, CpuDot, Naive)
 
     def problem(
         self,
@@ -53,7 +54,7 @@ class Gemm(Family[GemmProblem]):
             )
 
     def peak(self, device: Device, problem: GemmProblem) -> float:
-        if "mma" not in device.features or not problem.for_tensor_cores:
+        if not device.features & {"mma", "xmx"} or not problem.for_tensor_cores:
             return device.peak(problem.dtype)
         if problem.precision == "split":
             return device.peak("float16", tensor_cores=True) / 3

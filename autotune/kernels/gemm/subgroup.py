@@ -4,18 +4,16 @@ from collections.abc import Mapping, Sequence
 
 from autotune.kernels.expr import Number, maximum, where
 from autotune.kernels.gemm.problem import Shape
-from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Pace, Scheduled
+from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Pace
 from autotune.kernels.gemm.variant import INPUTS, OUTPUT
+from autotune.kernels.gemm.xe import CACHE_BYTES_PER_CLOCK, ENGINES, XeVariant
 from autotune.kernels.plan import Launch, Plan
 from autotune.kernels.space import Parameter, Rules, Value
 
-# A unit is a vector engine. These are Arc's figures.
-_ENGINE_THREADS = 8  # subgroups that it holds at once
 _REGISTER_FLOATS = 8
-_CACHE_BYTES_PER_CLOCK = 8  # its share of the first-level cache's bandwidth
 
 
-class Subgroup(Scheduled):
+class Subgroup(XeVariant):
     name = "subgroup"
 
     lanes = Parameter("threads in a subgroup", (16, 8))
@@ -41,15 +39,6 @@ class Subgroup(Scheduled):
         return (self.tile_m // self.thread_m) * (self.tile_n // (self.thread_n * self.lanes))
 
     @property
-    def workers(self) -> Number:
-        """A block's subgroups spread over the engines of a core."""
-        return maximum(1, self.device.units // self.subgroups)
-
-    @property
-    def slots(self) -> Number:
-        return maximum(1, self.device.units * _ENGINE_THREADS // self.subgroups)
-
-    @property
     def least_registers(self) -> Number:
         """Fitted to where Intel's compiler starts to spill."""
         held_a = self.thread_m if self.problem.row_major("a") else where(self.thread_m < self.lanes, 8, 2)
@@ -57,13 +46,14 @@ class Subgroup(Scheduled):
         return (self.thread_m * self.thread_n + held_a + held_b) * self.lanes // _REGISTER_FLOATS + 42
 
     def rules(self) -> Rules:
+        yield "a subgroup size that the device has", (self.lanes == 16) | ("subgroups_of_8" in self.device.features)
         yield "tile_m to be a multiple of thread_m", self.tile_m % self.thread_m == 0
         yield "tile_n to be a multiple of thread_n times lanes", self.tile_n % (self.thread_n * self.lanes) == 0
         fits = (self.subgroups <= 64) & (self.subgroups * self.lanes <= self.device.max_threads)
         yield f"at most 64 subgroups and {self.device.max_threads} threads", fits
 
     def habits(self) -> Rules:
-        yield "no spills", self.least_registers <= self.device.thread_registers
+        yield "no spills", self.least_registers <= self.registers
         yield from self.tile_habits(self.tile_m, self.tile_n)
         yield "at most 32 subgroups", self.subgroups <= 32
         yield from self.split_habits()
@@ -74,8 +64,7 @@ class Subgroup(Scheduled):
         shapes = [(16, 16, 2, 64, 128), (8, 16, 4, 64, 128), (16, 8, 2, 64, 64), (16, 8, 1, 32, 16)]
         shapes += [(8, 8, 1, 32, 8), (16, 1, 2, 2, 128)]
         configs = self.launched([dict(zip(names, shape, strict=True)) for shape in shapes])
-        limit = self.device.thread_registers
-        return [c for c in configs if self.completed(self.device, self.problem, c).least_registers <= limit]
+        return [c for c in configs if self.completed(self.device, self.problem, c).least_registers <= self.registers]
 
     def traits(self) -> Sequence[Number]:
         return [self.subgroups, self.thread_m * self.thread_n * self.lanes, self.tile_m * self.tile_n]
@@ -83,11 +72,11 @@ class Subgroup(Scheduled):
     def seconds(self, shape: Shape) -> Number:
         """From the clocks that an engine spends on one subgroup's step. No figure here was measured on an Arc."""
         device, lanes = self.device, self.lanes
-        products = lanes * self.thread_m * self.thread_n * lanes / device.fma_per_clock
+        products = lanes * self.thread_m * self.thread_n * lanes * ENGINES / device.fma_per_clock
         reads = (self.thread_m if self.problem.row_major("a") else lanes) + lanes
         gathered = 1 if self.problem.row_major("b") else 4
-        cache = 4 * lanes * (self.thread_m + gathered * self.thread_n * lanes) / _CACHE_BYTES_PER_CLOCK
-        waste = 1.1 + 0.3 * (self.least_registers > device.thread_registers)
+        cache = 4 * lanes * (self.thread_m + gathered * self.thread_n * lanes) / CACHE_BYTES_PER_CLOCK
+        waste = 1.1 + 0.3 * (self.least_registers > self.registers)
         narrow = (shape.m < self.thread_m) | (self.problem.row_major("b") & (shape.n < self.thread_n * lanes))
         issued = products + where(narrow, 30 * lanes, 4 * reads) + 10
         step = maximum(issued, cache) * waste / (device.clock_mhz * 1e6)

@@ -13,6 +13,7 @@ from autotune.kernels.space import Parameter, Rules, Value
 
 _SIDES = (128, 4, 8, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
 _INTEL_REGISTERS = 96  # of 128: its compiler spills well before they are all in use
+_AMD_REGISTERS = 200  # of 256, likewise
 _SMALL_PRODUCT = 4e7  # multiply-adds
 _THREAD_SIDES = (8, 1, 2, 4, 6, 10, 12, 16)
 
@@ -94,7 +95,9 @@ class Tiled(Scheduled):
     @property
     def register_limit(self) -> Number:
         limit = register_limit(self.device, self.threads * self.resident)
-        return minimum(limit, _INTEL_REGISTERS) if "block_reads" in self.device.features else limit
+        if "block_reads" in self.device.features:
+            return minimum(limit, _INTEL_REGISTERS)
+        return minimum(limit, _AMD_REGISTERS) if self.device.amd else limit
 
     @property
     def least_registers(self) -> Number:
@@ -132,13 +135,19 @@ class Tiled(Scheduled):
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         names = ("tile_m", "tile_n", "tile_k", "thread_m", "thread_n", "slices", "resident")
-        shapes = [(128, 128, 16, 8, 8, 1, 1), (128, 64, 16, 8, 4, 1, 2), (64, 64, 16, 4, 4, 1, 2)]
+        shapes: list[tuple[int, ...]] = [
+            (128, 128, 16, 8, 8, 1, 1),
+            (128, 64, 16, 8, 4, 1, 2),
+            (64, 64, 16, 4, 4, 1, 2),
+        ]
         shapes += [
             (32, 32, 32, 4, 4, 4, 2),
             (64, 16, 32, 4, 4, 4, 2),
             (16, 64, 32, 4, 4, 4, 2),
             (16, 16, 16, 2, 2, 1, 8),
         ]
+        if self.device.amd:  # a unit idles unless it holds two blocks, so each has 128 registers and 32 KB
+            shapes = [(m, n, k * 4 // self.problem.real_size, *rest) for m, n, k, *rest in shapes[1:]]
         copying = {}
         if self.can_copy:
             shapes += [

@@ -49,7 +49,8 @@ class Dense(SimilarityVariant):
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         adding = "differences" if self.device.capability >= 70 else "plain"
-        shapes: list[dict[str, Value]] = [{}, {"thread_rows": 8}, {"tile": 64, "thread_rows": 8}, {"tile": 64}]
+        one_warp: list[dict[str, Value]] = [{"thread_rows": 8}] if self.device.capability else []  # of 32 lanes
+        shapes: list[dict[str, Value]] = [{}, *one_warp, {"tile": 64, "thread_rows": 8}, {"tile": 64}]
         return [shape | {"adding": adding} for shape in shapes]
 
     def traits(self) -> Sequence[Number]:

@@ -57,10 +57,11 @@ class Sparse(SimilarityVariant):
         yield "no warp shared by rows", self.team >= self.device.lanes
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        wide = {"tile_columns": 256, "thread_columns": 8 if self.device.lanes <= 32 else 4}
+        if self.device.lanes > 32:
+            return [{"tile_columns": 256, "threads": threads, "shared_kb": 32} for threads in (512, 256)]
         return [
             {},
-            wide,
+            {"tile_columns": 256, "thread_columns": 8},
             {"threads": 256, "shared_kb": 32},
             {"threads": 256, "shared_kb": 16},
             {"threads": 128, "shared_kb": 16, "tile_columns": 64},

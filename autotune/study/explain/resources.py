@@ -2,15 +2,14 @@
 
 import contextlib
 import math
-import re
 import time
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from autotune.backends import nvrtc
 from autotune.backends.device import Device
+from autotune.backends.offline import Usage, compiler_for, read_ptxas
 from autotune.errors import CompileError
 from autotune.kernels.expr import Evaluator, ceil_div, round_up
 from autotune.kernels.plan import PIECE, Launch, Plan
@@ -20,14 +19,7 @@ _UNIT_BLOCKS = {75: 16, 86: 16, 87: 16, 89: 24, 120: 24}
 _UNIT_THREADS = {75: 1024, 86: 1536, 87: 1536, 89: 1536, 120: 1536}
 _SCHEDULERS = 4  # each has its own part of the registers
 _COMPILERS = 8
-
-
-class Usage(NamedTuple):
-    """None is unknown."""
-
-    registers: int | None = None  # of a thread
-    spill_bytes: int | None = None  # that a thread stores
-    shared_bytes: int | None = None  # that the source declares, without what a launch asks for
+_XE_ENGINES, _XE_ENGINE_REGISTERS = 16, 1024
 
 
 class Occupancy(NamedTuple):
@@ -62,38 +54,32 @@ def idle_lanes(device: Device, threads: int) -> float:
     return float(1 - threads / round_up(threads, device.lanes))
 
 
-def occupancy(device: Device, threads: int, shared_bytes: int, registers: int | None) -> Occupancy | None:
-    """By NVIDIA's rules, so None on other devices. Without `registers` it is an upper bound."""
-    if not (capability := device.capability):
+def occupancy(device: Device, threads: int, shared_bytes: int, usage: Usage) -> Occupancy | None:
+    """By each maker's rules, where we know them. Without the registers it is an upper bound."""
+    warps, registers = ceil_div(threads, usage.lanes or device.lanes), usage.registers
+    if capability := device.capability:
+        unit_warps = _UNIT_THREADS.get(capability, device.unit_threads) // device.lanes
+        fitting = {"threads": unit_warps // warps, "blocks": _UNIT_BLOCKS.get(capability, 32)}
+        held = registers and device.unit_registers // _SCHEDULERS // round_up(registers * 32, 256) * _SCHEDULERS
+        taken = round_up(shared_bytes + 1024, 128) if capability >= 80 else round_up(shared_bytes, 256)
+    elif device.architecture == "gfx906":
+        unit_warps = device.unit_threads // device.lanes
+        fitting = {"threads": unit_warps // warps} | ({"blocks": 16} if warps > 1 else {})  # a unit has 16 barriers
+        held = registers and device.thread_registers // round_up(registers, 4) * _SCHEDULERS
+        taken = round_up(shared_bytes, 512)
+    elif device.architecture == "acm-g10":
+        unit_warps = _XE_ENGINES * _XE_ENGINE_REGISTERS // device.thread_registers
+        fitting = {"threads": unit_warps // warps}
+        held = registers and _XE_ENGINES * _XE_ENGINE_REGISTERS // registers
+        taken = max(1024, 1 << (shared_bytes - 1).bit_length())
+    else:
         return None
-    warps, unit_warps = ceil_div(threads, device.lanes), _UNIT_THREADS.get(capability, device.unit_threads) // 32
-    reserved, granule = (1024, 128) if capability >= 80 else (0, 256)
-    fitting = {"threads": unit_warps // warps, "blocks": _UNIT_BLOCKS.get(capability, 32)}
-    if registers:
-        each = device.unit_registers // _SCHEDULERS // round_up(registers * device.lanes, 256)
-        fitting["registers"] = each * _SCHEDULERS // warps
+    if held:
+        fitting["registers"] = held // warps
     if shared_bytes:
-        fitting["shared memory"] = device.unit_shared_bytes // round_up(shared_bytes + reserved, granule)
+        fitting["shared memory"] = device.unit_shared_bytes // taken
     limit = min(fitting, key=fitting.__getitem__)
     return Occupancy(fitting[limit], fitting[limit] * warps / unit_warps, limit)
-
-
-def read_ptxas(log: str, name: str) -> Usage:
-    """What `ptxas -v` says of one kernel."""
-    entry = log.partition(f"Compiling entry function '{name}'")[2].partition("Compiling entry function")[0]
-
-    def number(pattern: str) -> int | None:
-        return int(found[1]) if (found := re.search(pattern, entry)) else None
-
-    return Usage(number(r"Used (\d+) registers"), number(r"(\d+) bytes spill stores"), number(r"(\d+) bytes smem"))
-
-
-def _cuda_usage(device: Device, source: str, name: str) -> Usage:
-    """A build from NVRTC's own cache would have no log. Versions without that cache refuse the option."""
-    for options in (["--no-cache"], []):
-        with contextlib.suppress(CompileError):
-            return read_ptxas(nvrtc.compile_with_log(device, source, "--ptxas-options=-v", *options)[1], name)
-    return Usage()
 
 
 def _opencl_usage(device: Device, source: str, name: str) -> Usage:
@@ -107,15 +93,23 @@ def _opencl_usage(device: Device, source: str, name: str) -> Usage:
         options = ["-cl-nv-verbose"] if "cl_nv_compiler_options" in handle.extensions else []
         program = cl.Program(cl.Context([handle]), source).build(options, cache_dir=False)
         shared = cl.Kernel(program, name).get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle)
-        return read_ptxas(program.get_build_info(handle, cl.program_build_info.LOG), name)._replace(shared_bytes=shared)
+        log = program.get_build_info(handle, cl.program_build_info.LOG)
+        return read_ptxas(log).get(name, Usage())._replace(shared_bytes=shared)
     return Usage()
+
+
+def _usage(device: Device, source: str, name: str) -> Usage:
+    if compiler := compiler_for(device):
+        with contextlib.suppress(CompileError):
+            return compiler(device, source).get(name, Usage())
+    return _opencl_usage(device, source, name) if device.backend == "opencl" and device.id != "target" else Usage()
 
 
 def describe(device: Device, launch: Launch, blocks: int, usage: Usage) -> Resources:
     """In OpenCL a launch's shared memory is declared in the source, so the driver has counted it."""
     declared = usage.shared_bytes or 0
     shared = declared + launch.shared_bytes if device.backend == "cuda" else max(declared, launch.shared_bytes)
-    fit = occupancy(device, launch.threads, shared, usage.registers)
+    fit = occupancy(device, launch.threads, shared, usage)
     return Resources(launch.name, blocks, launch.threads, usage.registers, usage.spill_bytes, shared, fit)
 
 
@@ -128,12 +122,10 @@ def resources_of(
 
     def ask(kernel: tuple[Launch, str, int]) -> Resources:
         launch, source, blocks = kernel
-        usage = _cuda_usage if device.backend == "cuda" else _opencl_usage
-        return describe(
-            device, launch, blocks, usage(device, source, launch.name) if time.monotonic() < deadline else Usage()
-        )
+        usage = _usage(device, source, launch.name) if time.monotonic() < deadline else Usage()
+        return describe(device, launch, blocks, usage)
 
-    if device.backend != "cuda":
+    if not compiler_for(device):  # an OpenCL driver builds on one thread
         return list(map(ask, running))
     with ThreadPoolExecutor(_COMPILERS) as compilers:
         return list(compilers.map(ask, running))

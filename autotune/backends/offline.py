@@ -1,0 +1,117 @@
+"""Compiling without the device, to learn what each kernel takes: NVRTC for NVIDIA, ocloc for Intel, clang for AMD."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.backends import nvrtc
+from autotune.backends.device import Device
+from autotune.errors import CompileError
+
+_CLANGS = "/opt/rocm/llvm/bin/clang", "clang-15"  # Debian 12's device libraries are built for that version
+_ROCM_ROOTS = {"/opt/rocm": "amdgcn/bitcode", "/usr": "lib/*/amdgcn/bitcode"}
+
+
+class Usage(NamedTuple):
+    """None is unknown."""
+
+    registers: int | None = None  # of a thread; on Intel's GPUs, the size of a subgroup's file
+    spill_bytes: int | None = None  # that a thread stores
+    shared_bytes: int | None = None  # that the source declares, without what a launch asks for
+    private_bytes: int | None = None  # of a thread, in memory: its spills, and arrays that registers cannot hold
+    lanes: int | None = None  # where the compiler chooses them
+
+
+Report = dict[str, Usage]  # by kernel
+
+
+def compiler_for(device: Device) -> Callable[[Device, str], Report] | None:
+    """If one is installed."""
+    if device.ptx:
+        return _nvrtc if (nvrtc.bindings or device.id != "target") and nvrtc.knows(device) else None
+    if device.xe:
+        return _ocloc if device.architecture and shutil.which("ocloc") else None
+    return _clang if device.architecture == "gfx906" and _clang_command(device) else None
+
+
+def wanted_compiler(device: Device) -> str:
+    """What would make `compiler_for` find one."""
+    if device.capability:
+        return "NVRTC 12, from the extra `cuda12`" if device.ptx else "the card's own OpenCL driver"
+    if device.xe:
+        return "ocloc, from the package intel-opencl-icd"
+    if device.amd:
+        return "ROCm, or the packages clang-15, rocm-device-libs and libamdhip64-dev"
+    return "its maker's compiler, which runs only beside the card"
+
+
+def _number(pattern: str, text: str) -> int | None:
+    return int(found[1]) if (found := re.search(pattern, text)) else None
+
+
+def read_ptxas(log: str) -> Report:
+    """What `ptxas -v` says."""
+    patterns = r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes smem", r"(\d+) bytes stack"
+    entries = (entry.partition("'") for entry in log.split("Compiling entry function '")[1:])
+    return {name: Usage(*(_number(pattern, entry) for pattern in patterns)) for name, _, entry in entries}
+
+
+def _nvrtc(device: Device, source: str) -> Report:
+    """A build from NVRTC's own cache would have no log. Versions without that cache refuse the option."""
+    try:
+        return read_ptxas(nvrtc.compile_with_log(device, source, "--ptxas-options=-v", "--no-cache")[1])
+    except CompileError:
+        return read_ptxas(nvrtc.compile_with_log(device, source, "--ptxas-options=-v")[1])
+
+
+def _built(command: list[str], source: str) -> str:
+    """The file `built` that the command makes of the file `source`."""
+    with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+        Path(folder, "source").write_text(source)
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise CompileError(done.stdout + done.stderr)
+        return Path(folder, "built").read_text(encoding="latin-1")
+
+
+def _ocloc(device: Device, source: str) -> Report:
+    """The binary describes its kernels in a section of YAML. A buffer's size is a thread's, or a whole subgroup's."""
+    files = ["-file", "source", "-output", "built", "-output_no_suffix"]
+    binary = _built(["ocloc", "compile", "-device", device.architecture, "--format", "zebin", *files], source)
+    report = {}
+    for entry in re.split(r"\n  - name: +", binary.partition("\nkernels:")[2].partition("\nkernels_misc")[0])[1:]:
+        lanes = _number(r"simd_size: +(\d+)", entry) or device.lanes
+        buffers = re.findall(r"usage: +(\w+)\s+size: +(\d+)(\s+is_simt_thread: +true)?", entry)
+        sizes = {usage: int(size) // (1 if each else lanes) for usage, size, each in buffers}
+        spilled = sum(size for usage, size in sizes.items() if usage != "private_space")
+        registers, shared = _number(r"grf_count: +(\d+)", entry), _number(r"slm_size: +(\d+)", entry)
+        report[entry.partition("\n")[0]] = Usage(registers, spilled, shared, sum(sizes.values()), lanes)
+    return report
+
+
+def _clang_command(device: Device) -> list[str] | None:
+    libraries = ((root, found) for root, pattern in _ROCM_ROOTS.items() for found in Path(root).glob(pattern))
+    root, bitcode = next(libraries, ("", None))
+    if not (bitcode and (clang := next(filter(None, map(shutil.which, _CLANGS)), None))):
+        return None
+    command = [clang, "-O3", "-S", f"--rocm-device-lib-path={bitcode}"]
+    if device.dialect == "opencl":
+        return [*command, "-x", "cl", "-cl-std=CL1.2", "-target", "amdgcn-amd-amdhsa", f"-mcpu={device.architecture}"]
+    hip = ["-x", "hip", "--cuda-device-only", f"--offload-arch={device.architecture}", f"--rocm-path={root}"]
+    return command + hip if Path(root, "include/hip").is_dir() else None
+
+
+def _clang(device: Device, source: str) -> Report:
+    """The assembly ends by describing its kernels in YAML."""
+    assembly = _built([*(_clang_command(device) or []), "source", "-o", "built"], source)
+    report = {}
+    for entry in assembly.partition("amdhsa.kernels:")[2].split("\n  - ")[1:]:
+        if facts := dict(re.findall(r"^    \.(\w+): +(\w+)$", entry, re.MULTILINE)):
+            keys = "vgpr_count", "vgpr_spill_count", "group_segment_fixed_size", "private_segment_fixed_size"
+            registers, spilled, shared, private = (int(facts[key]) for key in keys)
+            report[facts["name"]] = Usage(registers, 4 * spilled, shared, private)
+    return report
