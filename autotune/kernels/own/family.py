@@ -46,14 +46,15 @@ class Own(Family[OwnProblem]):
     problem_type = OwnProblem
     modelled = False
 
-    def __init__(self, path: Path, text: str) -> None:
-        self.declared = declared = Declaration(Script(path, text))
+    def __init__(self, path: Path, text: str, templates: Mapping[str, str] | None = None) -> None:
+        self.declared = declared = Declaration(Script(path, text, templates or {}))
         self.variants = (OwnVariant.of(declared),)
         stem = "-".join(re.findall(r"\w+", path.stem.lower()))[:100] or "kernel"
         self.name = f"own-{stem}" if stem in _BUILT_IN else stem
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _opened, (self.declared.script.path, self.declared.script.text, self.digest)
+        script = self.declared.script
+        return _opened, (script.path, script.text, script.templates, self.digest)
 
     @property
     def digest(self) -> str:
@@ -111,6 +112,6 @@ def own_kernel(path: Path) -> Own:
     return _KNOWN.setdefault((path.absolute(), fresh.digest), fresh)
 
 
-def _opened(path: Path, text: str, digest: str) -> Own:
-    """In a worker, which is sent the family with every trial."""
-    return _KNOWN.get((path, digest)) or _KNOWN.setdefault((path, digest), Own(path, text))
+def _opened(path: Path, text: str, templates: Mapping[str, str], digest: str) -> Own:
+    """In a worker, which is sent the family with every trial, and may be on a machine without its files."""
+    return _KNOWN.get((path, digest)) or _KNOWN.setdefault((path, digest), Own(path, text, templates))

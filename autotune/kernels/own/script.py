@@ -18,8 +18,9 @@ T = TypeVar("T")
 
 
 class Script:
-    def __init__(self, path: Path, text: str) -> None:
-        self.path, self.text = path, text
+    def __init__(self, path: Path, text: str, templates: Mapping[str, str]) -> None:
+        """`templates` are the texts of the files that it names, by the name it gives them, as far as they are read."""
+        self.path, self.text, self.templates = path, text, dict(templates)
         module = types.ModuleType(f"autotune_kernel_{path.stem}")
         module.__file__, sys.modules[module.__name__] = str(path), module
         self.names: dict[str, Any] = vars(module)

@@ -35,9 +35,12 @@ class Template:
 
     def __init__(self, script: Script, name: str, default: str | None = None) -> None:
         if isinstance(given := script.names.get(name), Path):
-            if not (path := script.path.parent / given).is_file():
-                script.refuse(name, f"names {path}, which is not a file")
-            self.text, self._place, self._first = read_text(path), str(path), 1
+            path = script.path.parent / given
+            if name not in script.templates:
+                if not path.is_file():
+                    script.refuse(name, f"names {path}, which is not a file")
+                script.templates[name] = read_text(path)
+            self.text, self._place, self._first = script.templates[name], str(path), 1
         else:
             self.text = script.value(name, str, "a Jinja2 template, or the Path of one", default)
             first = script.first_line(name) if given else None
