@@ -35,12 +35,20 @@ def check_names(source: object, names: Sequence[str]) -> None:
         )
 
 
+def is_binary(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def least_bytes(path: Path, cells: int) -> int:
+    return cells * (4 if is_binary(path) else 0 if path.suffix.lower() == ".gz" else len("0\t"))
+
+
 @contextmanager
 def matrix_writer(
-    path: Path, rows: Sequence[str], columns: Sequence[str], *, square: bool
+    path: Path, rows: Sequence[str], columns: Sequence[str], *, square: bool, draft: Path | None = None
 ) -> Iterator[Callable[[NDArray[np.float32]], None]]:
     """Yields a function that takes the next rows. The suffix chooses float32 `.npy`, or TSV that `.gz` packs."""
-    binary, packed = path.suffix.lower() == ".npy", path.suffix.lower() == ".gz"
+    binary = is_binary(path)
     for names in (rows,) if square else (rows, columns):
         check_names(path, names)
     written = 0
@@ -57,16 +65,12 @@ def matrix_writer(
         written += len(stripe)
 
     with ExitStack() as stack:
-        matrix = stack.enter_context(_Draft(path, packed=packed))
-        drafts = [matrix]
+        matrix = stack.enter_context(_Draft(path, draft, packed=path.suffix.lower() == ".gz"))
+        require_room(path, least_bytes(path, len(rows) * len(columns)))
+        labels = _labels(stack, path, rows, columns, square) if binary else []
         if binary:
-            matrix.require_room(4 * len(rows) * len(columns))
-            matrix.write(_npy_header(len(rows), len(columns)))
-            for suffix, names in [(".samples.txt", rows), (".against.txt", columns)][: 1 if square else 2]:
-                drafts.insert(0, stack.enter_context(_Draft(path.with_suffix(suffix))))
-                drafts[0].write("".join(f"{name}\n" for name in names).encode())
+            matrix.write(npy_header(len(rows), len(columns)))
         else:
-            matrix.require_room(0 if packed else len("0\t") * len(rows) * len(columns))
             matrix.write("\t".join(["", *columns]).encode() + b"\n")
             if formula := next(filter(_FORMULA.match, [*rows, *columns]), None):
                 warn(
@@ -75,34 +79,73 @@ def matrix_writer(
         yield write
         if written != len(rows):
             raise ValueError(f"only {written} of {len(rows)} rows were written")
-        for draft in drafts:
-            draft.close()
-        for draft in drafts:
-            draft.publish()
+        _publish([*labels, matrix])
 
 
-def _npy_header(rows: int, columns: int) -> bytes:
+def adopt_npy(path: Path, draft: Path, rows: Sequence[str], columns: Sequence[str], *, square: bool) -> None:
+    """Move a finished `.npy` file to `path`, and write its samples' names beside it."""
+    with ExitStack() as stack:
+        _publish([*_labels(stack, path, rows, columns, square), _Draft(path, draft)])
+
+
+def _labels(stack: ExitStack, path: Path, rows: Sequence[str], columns: Sequence[str], square: bool) -> list["_Draft"]:
+    drafts = []
+    for suffix, names in [(".samples.txt", rows), (".against.txt", columns)][: 1 if square else 2]:
+        drafts.append(stack.enter_context(_Draft(path.with_suffix(suffix))))
+        drafts[-1].write("".join(f"{name}\n" for name in names).encode())
+    return drafts
+
+
+def _publish(drafts: Sequence["_Draft"]) -> None:
+    for draft in drafts:
+        draft.close()
+    for draft in drafts:
+        draft.publish()
+
+
+def npy_header(rows: int, columns: int) -> bytes:
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (rows, columns)})
     return header.getvalue()
 
 
-class _Draft:
-    """A hidden file beside `path`, which takes its place or is removed."""
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
-    def __init__(self, path: Path, *, packed: bool = False) -> None:
+
+def writable_target(path: Path) -> Path:
+    """The file that writing `path` would replace. Its folder is made."""
+    target = Path(os.path.realpath(path))
+    with writing(path):
+        if path.exists() and not path.is_file():
+            raise OSError("it is a folder" if path.is_dir() else "it is not an ordinary file")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise OSError("it is read-only")
+        target.parent.mkdir(parents=True, exist_ok=True)
+    return target
+
+
+def require_room(path: Path, size: int) -> None:
+    with writing(path):
+        if size > (free := shutil.disk_usage(path.resolve().parent).free):
+            raise OSError(f"it needs at least {size / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free")
+
+
+class _Draft:
+    """A file, by default a hidden one beside `path`, which takes its place or is removed."""
+
+    def __init__(self, path: Path, draft: Path | None = None, *, packed: bool = False) -> None:
         self._path, self._packed = path, packed
-        self._target = Path(os.path.realpath(path))
-        self._draft = self._target.parent / f".{uuid.uuid4().hex}.draft"
+        self._target = writable_target(path)
+        self._draft = draft or self._target.parent / f".{uuid.uuid4().hex}.draft"
         self._files = ExitStack()
 
     def __enter__(self) -> "_Draft":
-        with self._reporting():
-            if self._path.exists() and not self._path.is_file():
-                raise OSError("it is a folder" if self._path.is_dir() else "it is not an ordinary file")
-            if self._path.exists() and not os.access(self._path, os.W_OK):
-                raise OSError("it is read-only")
-            self._target.parent.mkdir(parents=True, exist_ok=True)
+        with writing(self._path):
             self._file: BinaryIO | gzip.GzipFile = self._files.enter_context(self._draft.open("xb", buffering=2**20))
             if self._packed:
                 self._file = self._files.enter_context(gzip.GzipFile("", "wb", 1, self._file, mtime=0))
@@ -113,28 +156,16 @@ class _Draft:
             self._files.close()
         self._draft.unlink(missing_ok=True)
 
-    def require_room(self, size: int) -> None:
-        with self._reporting():
-            if size > (free := shutil.disk_usage(self._draft.parent).free):
-                raise OSError(f"it needs at least {size / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free")
-
     def write(self, content: bytes | memoryview) -> None:
-        with self._reporting():
+        with writing(self._path):
             self._file.write(content)
 
     def close(self) -> None:
-        with self._reporting():
+        with writing(self._path):
             self._files.close()
 
     def publish(self) -> None:
-        with self._reporting():
+        with writing(self._path):
             if self._target.exists():
                 shutil.copymode(self._target, self._draft)
             self._draft.replace(self._target)
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"cannot write {self._path}: {error.strerror or error}") from None

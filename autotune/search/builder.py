@@ -15,6 +15,10 @@ COMPILE_SECONDS = 60.0
 MOST_COMPILERS = 14  # each takes about 150 MB
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def all_done(builds: Iterable[Future[None]]) -> bool:
     return all(build.done() for build in builds)
 
@@ -27,7 +31,7 @@ def require_built(builds: Iterable[Future[None]]) -> None:
 
 class Builder:
     def __init__(self, device: Device, most: int = MOST_COMPILERS) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         self.device = device
         self.slots = max(1, min(most, cores - 2 if device.kind == "gpu" and cores > 4 else cores))
         self._workers = [Worker() for _ in range(self.slots)]

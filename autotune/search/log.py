@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -35,6 +36,13 @@ class TrialLog:
                 with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
                     records.append(msgspec.json.decode(line, type=Record))
         return records
+
+    def absorb(self, records: Iterable[Record]) -> None:
+        """Append those of another machine's that are not here yet."""
+        known = set(map(msgspec.json.encode, self.read()))
+        for record in records:
+            if msgspec.json.encode(record) not in known:
+                self.append(record)
 
     def append(self, record: Record) -> None:
         with contextlib.suppress(OSError):  # without a log, only resuming is lost

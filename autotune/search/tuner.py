@@ -23,6 +23,8 @@ from autotune.search.space import Pins, Space
 from autotune.store.dispatch import by_prediction, searched_tables
 from autotune.store.table import Entry, Table, tables_in
 
+Workload = tuple[Family[Any], Sequence[Any], Mapping[Any, int] | None]  # the problems, and any counts of them
+
 _DEFAULTS = 5  # builds among the seeds
 _FINALISTS = 3
 _FINALS = 5  # at most, if all finalists keep failing on other shapes
@@ -71,6 +73,11 @@ class Outcome:
     failure: str | None  # why nothing was stored
 
 
+def require_fit(family: Family[Any], device: Device, problem: Any) -> None:
+    family.require(device, problem)
+    require_memory(device, problem.array_bytes)
+
+
 class Tuner:
     """Whatever can be refused is refused on construction.
 
@@ -89,8 +96,7 @@ class Tuner:
         self.family, self.device, self.settings = family, device, settings
         self.table = Table(root, device.key, family)
         for problem in problems:
-            family.require(device, problem)
-            require_memory(device, problem.array_bytes)
+            require_fit(family, device, problem)
         for problem in {problem.kind: problem for problem in problems}.values():
             Space(family, device, problem, settings.pins)
         self._tuned = {
@@ -101,7 +107,7 @@ class Tuner:
         self._weights = {p: max(1, counts.get(p, 1)) * self._least_run(p) if counts else 1.0 for p in problems}
         self.problems = sorted(self._weights, key=lambda p: (effort.get(p, 0) / self._weights[p], -self._weights[p]))
         self.problems.sort(key=self._tuned.__contains__)
-        self._reached = 0
+        self.reached: set[Any] = set()
         self._built: dict[object, set[Hashable]] = defaultdict(set)
         self._closing = _LEAST_SECONDS[device.kind] * 0.6  # what a final takes beyond its runs; the last one's
 
@@ -119,23 +125,30 @@ class Tuner:
     @property
     def unreached(self) -> list[Any]:
         """Problems that are still untuned for lack of time."""
-        return [problem for problem in self.problems[self._reached :] if problem not in self._tuned]
+        return [problem for problem in self.problems if problem not in self.reached and problem not in self._tuned]
+
+    def has_time(self, left: float) -> bool:
+        """For one more problem."""
+        return left >= _LEAST_SECONDS[self.device.kind] / 2
+
+    def is_futile(self, outcome: Outcome) -> bool:
+        """Whether it shows that nothing builds or runs here."""
+        return bool(outcome.failure) and not self._built[outcome.problem.form]
 
     def run(self, report: Callable[[Progress], None], started: float) -> Iterator[Outcome]:
         """Untuned problems go first, then the least tried for their weight, so the same command goes on."""
-        deadline, least = started + self.settings.budget, _LEAST_SECONDS[self.device.kind]
         with Judge(self.family, self.device, self.settings.compilers) as judge:
-            for problem in self.problems:
-                left = deadline - time.monotonic()
-                if self._reached and left < least / 2:
+            for place, problem in enumerate(self.problems):
+                left = started + self.settings.budget - time.monotonic()
+                if place and not self.has_time(left):
                     break
-                outcome = self._tune(judge, problem, self.share(self.problems[self._reached :], left), report)
-                self._reached += 1
+                outcome = self.tune(judge, problem, self.share(self.problems[place:], left), report)
+                self.reached.add(problem)
                 yield outcome
-                if outcome.failure and not self._built[problem.form]:  # nothing builds or runs here
+                if self.is_futile(outcome):
                     break
 
-    def _tune(self, judge: Judge, problem: Any, seconds: float, report: Callable[[Progress], None]) -> Outcome:
+    def tune(self, judge: Judge, problem: Any, seconds: float, report: Callable[[Progress], None]) -> Outcome:
         started, settings = time.monotonic(), self.settings
         judge.prepare(problem)
         space = Space(self.family, self.device, problem, settings.pins, settings.seed)

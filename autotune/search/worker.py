@@ -61,7 +61,7 @@ class Worker:
             late.set()
             process.kill()
 
-        timer = threading.Timer(limit, expire)
+        timer = threading.Timer(min(limit, threading.TIMEOUT_MAX), expire)
         timer.daemon = True
         timer.start()
         try:
@@ -118,7 +118,7 @@ def _serve() -> None:
             reply = None, error
         except Exception as error:
             reply = None, TrialError(f"{type(error).__name__}: {error}")
-        replies.write(pickle.dumps(reply))
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)  # which writes an array without copying it
         replies.flush()
 
 

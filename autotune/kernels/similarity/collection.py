@@ -1,5 +1,6 @@
 """Samples on a tree, ready to be given to a kernel block by block."""
 
+import copy
 import functools
 import hashlib
 import os
@@ -36,6 +37,12 @@ class Collection:
 
     def __len__(self) -> int:
         return int(self.shares.shape[0])
+
+    def with_shares(self, shares: sparse.csr_array) -> "Collection":
+        """Some rows of `self.shares`, which are encoded as they are in the whole."""
+        part = copy.copy(self)
+        part.shares = shares
+        return part
 
     def problem(self) -> SimilarityProblem:
         terms = self.terms

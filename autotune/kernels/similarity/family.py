@@ -37,22 +37,22 @@ class Similarity(Family[SimilarityProblem]):
     variants = (Sparse, Dense, Cpu, Walk)
 
     def __init__(self, data: Mapping[SimilarityProblem, "Collection"] | None = None) -> None:
-        self._data = dict(data or {})
+        self.data = dict(data or {})
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._file: Path | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Every trial pickles its family, so the data goes to the workers once, through a private file."""
-        if self._data and not self._file:
+        if self.data and not self._file:
             self._folder = tempfile.TemporaryDirectory(prefix="autotune-")
             self._file = Path(self._folder.name, "data")
-            self._file.write_bytes(pickle.dumps(self._data))
-        return {"_data": {}, "_folder": None, "_file": self._file}
+            self._file.write_bytes(pickle.dumps(self.data))
+        return {"data": {}, "_folder": None, "_file": self._file}
 
     def collection(self, problem: SimilarityProblem) -> "Collection":
         from autotune.kernels.similarity.generated import like
 
-        data = self._data or (pickle.loads(self._file.read_bytes()) if self._file else {})
+        data = self.data or (pickle.loads(self._file.read_bytes()) if self._file else {})
         return data[problem] if problem in data else like(problem)
 
     def subjects(self, sizes: Sequence[Any], **options: Any) -> tuple["Similarity", list[SimilarityProblem]]:
@@ -70,7 +70,7 @@ class Similarity(Family[SimilarityProblem]):
         self, device: Device, problems: Sequence[SimilarityProblem]
     ) -> tuple["Similarity", list[SimilarityProblem]]:
         """For each problem whose tree it accepts, the walk alone, on as many of the samples as fill the device."""
-        most, data, walks = _WALKED[device.kind == "gpu"], dict(self._data), []
+        most, data, walks = _WALKED[device.kind == "gpu"], dict(self.data), []
         for problem in problems:
             if problem not in data or data[problem].roundings <= MOST_ROUNDINGS:
                 walks.append(replace(problem, samples=min(problem.samples, most), walk=True))
