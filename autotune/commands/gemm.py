@@ -2,7 +2,7 @@
 
 import time
 
-from autotune.backends.discovery import select
+from autotune.backends.device import Device
 from autotune.commands import options as o
 from autotune.commands.problems import counted_problems, usual_sizes
 from autotune.kernels.gemm.family import GEMM
@@ -18,13 +18,18 @@ def gemm(
     layout: o.LayoutOption = None,
     batch: o.BatchOption = None,
     device: o.DeviceOption = None,
+    cluster: o.ClusterOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """Tune matrix multiplication, and store the winners."""
     started = time.monotonic()
     from autotune.commands.tuning import run_tuning  # Optuna is slow to import
+    from autotune.search.tuner import Workload
 
-    home, subject = select(device), o.Subject(None, size, shapes, dtype, precision, layout, batch)
-    problems, counts = counted_problems(GEMM, usual_sizes(GEMM, home), subject)
-    run_tuning(GEMM, home, problems, tuned_folder(tuned), search, started, as_json, counts)
+    subject = o.Subject(None, size, shapes, dtype, precision, layout, batch)
+
+    def workload(home: Device) -> Workload:
+        return GEMM, *counted_problems(GEMM, usual_sizes(GEMM, home), subject)
+
+    run_tuning(workload, device, cluster, tuned_folder(tuned), search, started, as_json)

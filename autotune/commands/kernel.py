@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from autotune.backends.discovery import select
 from autotune.commands import options as o
 from autotune.commands.problems import one_size, problems_of
 from autotune.kernels.own.family import own_kernel
@@ -21,6 +20,7 @@ def kernel(
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="float32, float64 or float16; else the file's.")] = None,
     device: o.DeviceOption = None,
+    cluster: o.ClusterOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
@@ -29,4 +29,4 @@ def kernel(
     _, problems = problems_of(family, one_size(family), o.Subject(size=size, dtype=dtype))
     from autotune.commands.tuning import run_tuning  # Optuna is slow to import
 
-    run_tuning(family, select(device), problems, tuned_folder(tuned), search, started, as_json)
+    run_tuning(lambda home: (family, problems, None), device, cluster, tuned_folder(tuned), search, started, as_json)

@@ -17,6 +17,10 @@ DeviceOption = Annotated[
 TunedOption = Annotated[
     Path | None, Option("--tuned", help="The folder of tables; else $AUTOTUNE_TUNED, else ./tuned.")
 ]
+ClusterOption = Annotated[
+    str | None,
+    Option("--cluster", metavar="local|ADDRESS", help="Use every device here, or those of a Dask scheduler's workers."),
+]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON document.")]
 FamilyArgument = Annotated[str, Argument(metavar="FAMILY", help="gemm, fft or similarity")]
 AnyFamilyArgument = Annotated[str | None, Argument(metavar="[FAMILY]", help="gemm, fft, similarity or FILE.py")]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from autotune.backends.discovery import select
+from autotune.backends.device import Device
 from autotune.commands import options as o
 from autotune.commands.problems import problems_of, usual_sizes
 from autotune.kernels.similarity.family import SIMILARITY, Similarity
@@ -20,17 +20,22 @@ def similarity(
     on_tree: o.OnTree,
     search: o.Search,
     device: o.DeviceOption = None,
+    cluster: o.ClusterOption = None,
     tuned: o.TunedOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """Tune the similarity kernels on your table and tree: all of them, and then the walk alone."""
     started = time.monotonic()
     from autotune.commands.tuning import run_tuning  # Optuna is slow to import
+    from autotune.search.tuner import Workload
 
-    home, pins = select(device), o.parse_pins(search.settings)
-    family, problems = problems_of(SIMILARITY, usual_sizes(SIMILARITY, home), o.Subject(table), on_tree)
-    assert isinstance(family, Similarity)
-    if Walk.name in pins.pop("variant", [Walk.name]) and pins.keys() <= Walk.parameters.keys():
-        family, walks = family.with_walks(home, problems)
-        problems = list(dict.fromkeys([*problems, *walks]))
-    run_tuning(family, home, problems, tuned_folder(tuned), search, started, as_json)
+    def workload(home: Device) -> Workload:
+        pins = o.parse_pins(search.settings)
+        family, problems = problems_of(SIMILARITY, usual_sizes(SIMILARITY, home), o.Subject(table), on_tree)
+        assert isinstance(family, Similarity)
+        if Walk.name in pins.pop("variant", [Walk.name]) and pins.keys() <= Walk.parameters.keys():
+            family, walks = family.with_walks(home, problems)
+            problems = list(dict.fromkeys([*problems, *walks]))
+        return family, problems, None
+
+    run_tuning(workload, device, cluster, tuned_folder(tuned), search, started, as_json)

@@ -1,0 +1,1 @@
+"""Tuning and distances on the workers of a Dask cluster."""
