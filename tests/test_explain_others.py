@@ -77,7 +77,7 @@ def test_occupancy(name, threads, shared, usage, expected):
 
 def test_the_unknown_stays_unknown():
     assert read_ptxas(PTXAS) == {"pass1": Usage(64, 20, 4096), "pass10": Usage(32, 0, None)}
-    assert Resources("k", 1, 64, None, None, 0, occupancy(H100, 64, 0, Usage())).occupancy_text.startswith("at most")
+    assert "at most" in Resources("k", 1, 64, None, None, None, 0, occupancy(H100, 64, 0, Usage())).occupancy_text
     device, problem = target("iluvatar-mr100"), GEMM.problem(512)
     (kernel, *_) = resources(device, GEMM.default(device, problem)[1], problem.sizes)
     assert (kernel.registers, kernel.spill_bytes, kernel.occupancy_text) == (None, None, "unknown")
@@ -145,7 +145,7 @@ def test_two_passes_at_a_copys_rate_have_half_the_bandwidth():
 
 def walks(times):
     def point(block, rows, seconds):
-        kernel = Resources("walk", 1000, block, 40, 0, 8 * rows, occupancy(H100, block, 8 * rows, Usage(40)))
+        kernel = Resources("walk", 1000, block, 40, 0, 0, 8 * rows, occupancy(H100, block, 8 * rows, Usage(40)))
         return similarity.Point({"variant": "walk", "block": block, "shared_rows": rows}, steady(seconds), kernel)
 
     return similarity.Sweep([point(*place, seconds) for place, seconds in times.items()], {})

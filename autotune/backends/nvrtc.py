@@ -3,6 +3,10 @@
 CuPy's kernel classes are not used, because they flush subnormals to zero.
 """
 
+import contextlib
+import ctypes
+import functools
+import importlib.metadata
 import io
 from typing import Any
 
@@ -10,7 +14,7 @@ from autotune.backends.device import Device
 from autotune.errors import CompileError
 
 try:
-    from cuda.bindings import nvrtc as bindings
+    bindings: Any = importlib.import_module("cuda.bindings.nvrtc")
 except ImportError:
     bindings = None
 
@@ -21,18 +25,27 @@ def cupy_version() -> str:
     return "{}.{}".format(*getVersion())
 
 
+@functools.cache
 def version() -> str:
+    """Loads it. Bindings of version 12 would take a version 13 that PyTorch brought, which lacks the older cards."""
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError, OSError):
+        if importlib.metadata.version("cuda-bindings").startswith("12."):
+            for file in importlib.metadata.files("nvidia-cuda-nvrtc-cu12") or []:
+                if file.name == "libnvrtc.so.12":
+                    ctypes.CDLL(str(file.locate()))
     return "NVRTC " + ("{1}.{2}".format(*bindings.nvrtcVersion()) if bindings else cupy_version())
 
 
 def knows(device: Device) -> bool:
     """Version 13 has dropped the cards before Turing."""
-    return not 0 < device.capability < 75 or version().startswith(("NVRTC 10", "NVRTC 11", "NVRTC 12"))
+    return not device.ptx or version().startswith(("NVRTC 10", "NVRTC 11", "NVRTC 12")) or device.capability >= 75
 
 
 def compile_with_log(device: Device, source: str, *options: str) -> tuple[bytes, str]:
     if not (bindings and device.ptx):
         return _through_cupy(device, source, options)
+    if not knows(device):
+        raise CompileError(f"{version()} cannot compile for sm_{device.capability}")
     architecture = f"-arch=sm_{device.capability}{'a' if 'wgmma' in device.features else ''}"
     return _through_bindings(source, [architecture, "--disable-warnings", *options])
 

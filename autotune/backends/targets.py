@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from autotune.backends.device import Device, cuda_features, nvidia_fma_per_clock
+from autotune.backends.device import SUFFIXES, Device, cuda_features, nvidia_fma_per_clock
 from autotune.errors import InputError
 
 _KB, _GB = 2**10, 2**30
@@ -120,7 +120,7 @@ def target(name: str) -> Device:
     return TARGETS[target_name(name)]
 
 
-def in_dialect(device: Device, dialect: str) -> Device | None:
+def _in_dialect(device: Device, dialect: str) -> Device | None:
     """A described device as the kernels of that dialect see it, if it has any."""
     if dialect == device.dialect:
         return device
@@ -131,6 +131,20 @@ def in_dialect(device: Device, dialect: str) -> Device | None:
     return None
 
 
+def target_in(name: str, language: str | None) -> Device:
+    """For a language as it was typed, or else its own."""
+    described = target(name)
+    if not (found := _in_dialect(described, dialect_named(language) or described.dialect)):
+        raise InputError(f"{name} does not run {language}")
+    return found
+
+
+def dialect_named(typed: str | None) -> str | None:
+    if typed is not None and typed.lower() not in SUFFIXES:
+        raise InputError(f"unknown language {typed!r}; choose from {', '.join(SUFFIXES)}")
+    return typed and typed.lower()
+
+
 def in_own_dialects(device: Device) -> list[Device]:
     """A described device, through each of the ways that its maker offers first."""
-    return [device, *filter(None, [in_dialect(device, "hip")])]
+    return [device, *filter(None, [_in_dialect(device, "hip")])]

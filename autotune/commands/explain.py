@@ -24,6 +24,9 @@ def explain(
     on_tree: o.OnTree,
     sweep: Annotated[str | None, typer.Option(help="For gemm: move m, n, k or all, as in m=992:1088.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", help="For gemm: name the fixed kernel.")] = None,
+    targets: Annotated[
+        list[str] | None, typer.Option("--target", help="For similarity: predict for a card that need not be here.")
+    ] = None,
     budget: Annotated[float, typer.Option(help="Wall seconds for the experiments.")] = 60,
     plot: reporting.PlotOption = None,
     report: reporting.ReportOption = None,
@@ -37,11 +40,18 @@ def explain(
         raise InputError(f"the budget must be above zero, and finite; got {budget}")
     if kind.name != "gemm" and (sweep is not None or pins):
         raise InputError("--sweep and --set are for gemm")
+    if targets and (kind.name != "similarity" or device):
+        raise InputError("--target is for similarity, and takes the place of --device")
     moves = None if sweep is None else parse_sweep(sweep)
     reporting.check_outputs(plot, report)
     kind, (problem, *others) = problems_of(kind, one_size(kind), subject, on_tree)
     if others:
         raise InputError(f"explain takes one size, and got {len(others) + 1:,}; for gemm, --sweep takes a range")
+    if targets:
+        from autotune.study.explain.elsewhere import predict_walk
+
+        reporting.present(predict_walk(targets, problem), None, as_json=as_json, plot=plot, report=report)
+        return
     home, root = select(device), tuned_folder(tuned)
     kind.require(home, problem)
     require_memory(home, problem.array_bytes)

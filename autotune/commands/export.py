@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from autotune.backends import discovery
-from autotune.backends.device import SUFFIXES, Device
-from autotune.backends.targets import TARGETS, in_dialect, target
+from autotune.backends.device import Device
+from autotune.backends.targets import TARGETS, dialect_named, target_in
 from autotune.commands import options as o
 from autotune.commands import output
 from autotune.commands.problems import one_size, problems_of
@@ -38,7 +38,7 @@ def export(
     kind, root = family_named(family, own=False), tuned_folder(tuned)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"-o takes a folder, and {folder} is a file")
-    home = _home(device, named, language and language.lower())
+    home = _home(device, named, dialect_named(language))
     if kind.name == "similarity":
         contents = _similarity(home, root, subject, on_tree)
     else:
@@ -55,8 +55,6 @@ def export(
 
 
 def _home(device: str | None, named: str | None, language: str | None) -> Device:
-    if language not in (None, *SUFFIXES):
-        raise InputError(f"unknown language {language!r}; choose from {', '.join(SUFFIXES)}")
     if named and device:
         raise InputError("give --target or --device, not both")
     if not named:
@@ -66,9 +64,7 @@ def _home(device: str | None, named: str | None, language: str | None) -> Device
             return home
         named = _STAND_INS[str(language)]
         output.note(f"{chosen.name} does not run {language}, so this export is for {named}; --target names another.")
-    if not (home := in_dialect(described := target(named), language or described.dialect)):
-        raise InputError(f"{named} does not run {language}")
-    return home
+    return target_in(named, language)
 
 
 def _problems(family: Family[Any], home: Device, root: Path, subject: o.Subject, on_tree: o.OnTree) -> list[Any]:

@@ -10,6 +10,7 @@ from autotune.commands import (
     bench,
     devices,
     distances,
+    doctor,
     emit,
     explain,
     export,
@@ -35,7 +36,8 @@ app = typer.Typer(
 )
 _TUNING = gemm.gemm, fft.fft, similarity.similarity, kernel.kernel
 _TABLES = show.show, verify.verify, merge.merge, emit.emit, export.export
-for command in (devices.devices, *_TUNING, distances.distances, *_TABLES, bench.bench, explain.explain):
+_STUDIES = bench.bench, explain.explain
+for command in (devices.devices, doctor.doctor, *_TUNING, distances.distances, *_TABLES, *_STUDIES):
     app.command()(with_groups(command))
 
 

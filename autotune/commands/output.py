@@ -25,13 +25,15 @@ def print_json(document: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(document, enc_hook=str)).decode())
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Sequence[str] = ()) -> None:
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Sequence[str] = (), stderr: bool = False
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in header:
         table.add_column(name, justify="right" if name in numbers else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(str, row))
-    console().print(table)
+    console(stderr=stderr).print(table)
 
 
 def identity(device: Device) -> dict[str, object]:

@@ -36,10 +36,13 @@ def check_outputs(plot: Path | None, report: Path | None) -> None:
             raise InputError(f"cannot write {path}: it is a folder")
 
 
-def present(findings: Findings, device: Device, *, as_json: bool, plot: Path | None, report: Path | None) -> None:
+def present(
+    findings: Findings, device: Device | None, *, as_json: bool, plot: Path | None, report: Path | None
+) -> None:
+    """A prediction has no device."""
     command = shlex.join(["autotune", *sys.argv[1:]]).encode(errors="backslashreplace").decode()
     if as_json:
-        output.print_json({"device": output.identity(device), "command": command, **findings.data})
+        output.print_json({"device": device and output.identity(device), "command": command, **findings.data})
     else:
         _summarize(findings, device)
     if plot:
@@ -51,9 +54,11 @@ def present(findings: Findings, device: Device, *, as_json: bool, plot: Path | N
         output.note(f"Wrote {report}")
 
 
-def _summarize(findings: Findings, device: Device) -> None:
+def _summarize(findings: Findings, device: Device | None) -> None:
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
-    print(f"{findings.title}\n{device.id}, {device.driver}, {device.clock_mhz} MHz")
+    print(findings.title)
+    if device:
+        print(f"{device.id}, {device.driver}, {device.clock_mhz} MHz")
     for section in findings.sections:
         parts = [part for part in section.parts if isinstance(part, str | Table)]
         if parts and section.title:

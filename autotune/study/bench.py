@@ -25,9 +25,10 @@ from autotune.store.dispatch import choose
 from autotune.study.fft_host import host_calls
 from autotune.study.fft_peers import fft_peers
 from autotune.study.gemm_peers import gemm_peers
+from autotune.study.onemkl import onemkl_peers
 from autotune.study.peers import Peer
 
-_PEERS: dict[str, Callable[[Any], Iterable[Peer]]] = {"gemm": gemm_peers, "fft": fft_peers}
+_PEERS: dict[str, list[Callable[[Any], Iterable[Peer]]]] = {"gemm": [onemkl_peers, gemm_peers], "fft": [fft_peers]}
 _NAIVE_SECONDS = 2.0  # the naive kernel is left out where one run is predicted to take longer
 _EFFORT = {True: (0.2, range(5, 25)), False: (12.0, range(3, 15))}  # seconds and rounds; by whether on a GPU
 _REST_SECONDS = 0.15  # for a CPU's thread pools to stop spinning
@@ -80,12 +81,12 @@ def bench(
     rig.screen(ours)
     error = rig.examine(ours)
 
-    peers = list(_PEERS[family.name](rig))
+    peers = [peer for installed in _PEERS[family.name] for peer in installed(rig)]
     naive = naive and any(kind.name == "naive" for kind in family.variants)
     if naive and (baseline := family.variant(device, problem, {"variant": "naive"})).estimate() < _NAIVE_SECONDS:
         peers.append(Peer("naive", rig.launcher(baseline.plan())))
     errors = [rig.error(peer.launch) for peer in peers]
-    stopwatches = [rig_stopwatch(rig, launch) for launch in (ours, *(peer.launch for peer in peers))]
+    stopwatches = [rig_stopwatch(rig, ours), *(rig_stopwatch(rig, peer.launch, peer.stopwatch) for peer in peers)]
     effort = _EFFORT[device.kind == "gpu"]
     timing, *theirs = interleave(stopwatches, *(effort if peers else (0, effort[1])))
     rivals = {p.name: PeerResult(t.seconds, t.over(timing), e) for p, t, e in zip(peers, theirs, errors, strict=True)}
@@ -114,9 +115,8 @@ def bench(
     )
 
 
-def rig_stopwatch(rig: Rig, launch: Callable[..., None]) -> Stopwatch:
-    work = functools.partial(launch, *rig.scalars)
-    measure = stopwatch(rig.context, rig.stream, work)
+def rig_stopwatch(rig: Rig, launch: Callable[..., None], own: Stopwatch | None = None) -> Stopwatch:
+    measure = own or stopwatch(rig.context, rig.stream, functools.partial(launch, *rig.scalars))
     return measure if rig.context.device.kind == "gpu" else _rested(measure)
 
 

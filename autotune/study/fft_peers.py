@@ -1,4 +1,4 @@
-"""cuFFT and VkFFT on a rig's own operands. They are asked only for the forward transform, unscaled."""
+"""cuFFT, hipFFT and VkFFT on a rig's own operands. They are asked only for the forward transform, unscaled."""
 
 import ctypes
 import math
@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from autotune.kernels.fft.reference import FftRig
 from autotune.kernels.rig import Launcher
-from autotune.study.peers import Peer, checked, nvidia_library
+from autotune.study.peers import Peer, checked, nvidia_library, system_library
 
 _CUFFT_KINDS = {
     "complex64": ("C2C", 0x29),
@@ -27,21 +27,21 @@ def fft_peers(rig: FftRig) -> Iterator[Peer]:
     """The installed libraries that run on the rig's device."""
     problem, device = rig.problem, rig.context.device
     usual = len(problem.shape) <= _MOST_AXES and min(problem.shape) > 1
-    if (
-        device.backend == "cuda"
-        and usual
-        and 1 in (problem.batch, problem.inner)
-        and (cufft := nvidia_library("cufft"))
-    ):
-        yield Peer("cuFFT", _cufft(cufft, rig))
-    if usual and problem.inner == 1 and find_spec("pyvkfft") and (vkfft := _vkfft(rig)):
+    one_stride = usual and 1 in (problem.batch, problem.inner)
+    if one_stride and device.ptx and (library := nvidia_library("cufft")):
+        yield Peer("cuFFT", _cufft(library, "cufft", c_int(), rig))
+    if one_stride and device.dialect == "hip" and (library := system_library("hipfft")):
+        yield Peer("hipFFT", _cufft(library, "hipfft", c_void_p(), rig))
+    known = device.ptx or device.backend == "opencl"  # to pyvkfft
+    if usual and known and problem.inner == 1 and find_spec("pyvkfft") and (vkfft := _vkfft(rig)):
         yield Peer("VkFFT", vkfft)
 
 
-def _cufft(library: ctypes.CDLL, rig: FftRig) -> Launcher:
+def _cufft(library: ctypes.CDLL, prefix: str, plan: c_int | c_void_p, rig: FftRig) -> Launcher:
+    """hipFFT has the same calls and numbers, under another prefix and with another type for a plan."""
     problem, within = rig.problem, cast(Any, rig.context).within
     name, kind = _CUFFT_KINDS[problem.dtype]
-    plan, sides = c_int(), c_longlong * len(problem.shape)
+    sides = c_longlong * len(problem.shape)
 
     def layout(shape: tuple[int, ...]) -> list[Any]:
         if problem.inner == 1:
@@ -50,19 +50,20 @@ def _cufft(library: ctypes.CDLL, rig: FftRig) -> Launcher:
 
     geometry = [len(problem.shape), sides(*problem.shape), *layout(problem.shape), *layout(problem.spectrum)]
     count = c_longlong(problem.batch * problem.inner)
-    within(checked, library.cufftCreate, byref(plan))
-    within(checked, library.cufftMakePlanMany64, plan, *geometry, kind, count, byref(c_size_t()))
-    checked(library.cufftSetStream, plan, c_void_p(rig.stream))
+    within(checked, library[f"{prefix}Create"], byref(plan))
+    within(checked, library[f"{prefix}MakePlanMany64"], plan, *geometry, kind, count, byref(c_size_t()))
+    checked(library[f"{prefix}SetStream"], plan, c_void_p(rig.stream))
     arguments = [
         plan,
         *(c_void_p(rig.operands[n].address) for n in ("x", "out")),
         *[_CUFFT_FORWARD] * (not problem.real),
     ]
+    execute = library[f"{prefix}Exec{name}"]
 
     def launch(sign: float, scale: float) -> None:
-        within(checked, library[f"cufftExec{name}"], *arguments)
+        within(checked, execute, *arguments)
 
-    weakref.finalize(launch, library.cufftDestroy, plan)
+    weakref.finalize(launch, library[f"{prefix}Destroy"], plan)
     return launch
 
 

@@ -1,8 +1,6 @@
-"""cuBLAS, CLBlast and NumPy's BLAS on a rig's own operands."""
+"""cuBLAS, rocBLAS, CLBlast and NumPy's BLAS on a rig's own operands."""
 
-import contextlib
 import ctypes
-import ctypes.util
 import functools
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
@@ -13,22 +11,25 @@ import numpy as np
 from autotune.backends.interface import View
 from autotune.kernels.gemm.reference import GemmRig
 from autotune.kernels.rig import Launcher
-from autotune.study.peers import Peer, checked, nvidia_library
+from autotune.study.peers import Peer, checked, nvidia_library, system_library
 
 _CUDA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
 _CUBLAS_32F, _CUBLAS_64F, _CUBLAS_TF32 = 68, 70, 77
 _CUBLAS_WORKSPACE = 2**25  # what NVIDIA recommends for Hopper
-_ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112  # CBLAS's numbers
+_ROCBLAS_TYPES = {"float16": 150, "float32": 151, "float64": 152, "bfloat16": 168}
+_ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112  # CBLAS's numbers, which rocBLAS and CLBlast keep
 
 
 def gemm_peers(rig: GemmRig) -> Iterator[Peer]:
     """The installed libraries that run on the rig's device."""
     device, full = rig.context.device, rig.problem.dtype in ("float32", "float64")
-    if device.backend == "cuda" and (library := nvidia_library("cublas")):
+    if device.ptx and (library := nvidia_library("cublas")):
         yield Peer("cuBLAS", _cublas(library, rig))
+    if device.dialect == "hip" and (library := system_library("rocblas")):
+        yield Peer("rocBLAS", _rocblas(library, rig))
     if full and all(isinstance(view.owner, np.ndarray) for view in rig.operands.values()):
         yield Peer("NumPy", _numpy(rig))
-    if device.backend == "opencl" and full and (library := _clblast_library()):
+    if device.backend == "opencl" and full and (library := system_library("clblast")):
         yield Peer("CLBlast", _clblast(library, rig))
 
 
@@ -67,10 +68,27 @@ def _cublas(library: ctypes.CDLL, rig: GemmRig) -> Launcher:
 
 
 @functools.cache
-def _clblast_library() -> ctypes.CDLL | None:
-    with contextlib.suppress(OSError):
-        return ctypes.CDLL(ctypes.util.find_library("clblast") or "libclblast.so.1")
-    return None
+def _rocblas_handle(library: ctypes.CDLL, context: Any, stream: int) -> c_void_p:
+    handle = c_void_p()
+    context.within(checked, library.rocblas_create_handle, byref(handle))
+    checked(library.rocblas_set_stream, handle, c_void_p(stream))
+    return handle
+
+
+def _rocblas(library: ctypes.CDLL, rig: GemmRig) -> Launcher:
+    """Column-major, as cuBLAS is. It takes C twice: to read, and to write."""
+    problem, within = rig.problem, cast(Any, rig.context).within
+    real, compute = (c_double, "float64") if problem.dtype == "float64" else (c_float, "float32")
+
+    def matrix(name: str) -> list[Any]:
+        strides = rig.sizes[f"ld{name}"], c_longlong(rig.sizes[f"step_{name}"])
+        return [c_void_p(rig.operands[name].address), _ROCBLAS_TYPES[problem.dtype], *strides]
+
+    forms = [_PLAIN if problem.row_major(name) else _TRANSPOSED for name in "ba"]
+    head = [_rocblas_handle(library, rig.context, rig.stream), *forms, problem.n, problem.m, problem.k]
+    inputs, tail = matrix("b") + matrix("a"), [*matrix("c") * 2, problem.batch, _ROCBLAS_TYPES[compute], 0, 0, 0]
+    function = library.rocblas_gemm_strided_batched_ex
+    return lambda alpha, beta: within(checked, function, *head, byref(real(alpha)), *inputs, byref(real(beta)), *tail)
 
 
 def _clblast(library: ctypes.CDLL, rig: GemmRig) -> Launcher:

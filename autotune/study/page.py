@@ -10,7 +10,7 @@ from autotune.study.charts import draw
 from autotune.study.findings import Bars, Chart, Findings, Table
 
 
-def page(findings: Findings, device: Device, command: str) -> bytes:
+def page(findings: Findings, device: Device | None, command: str) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(resource("templates")),
         autoescape=True,

@@ -2,17 +2,21 @@
 
 import contextlib
 import ctypes
+import ctypes.util
 import functools
+import os
 from typing import Any, NamedTuple
 
 from autotune.backends.discovery import nvidia_library_path
 from autotune.errors import Error
 from autotune.kernels.rig import Launcher
+from autotune.search.timing import Stopwatch
 
 
 class Peer(NamedTuple):
     name: str
     launch: Launcher
+    stopwatch: Stopwatch | None = None  # of one that works on a queue of its own
 
 
 def checked(function: Any, *arguments: Any) -> None:
@@ -24,4 +28,13 @@ def checked(function: Any, *arguments: Any) -> None:
 def nvidia_library(name: str) -> ctypes.CDLL | None:
     with contextlib.suppress(OSError):
         return ctypes.CDLL(path) if (path := nvidia_library_path(name)) else None
+    return None
+
+
+@functools.cache
+def system_library(name: str) -> ctypes.CDLL | None:
+    """Where the loader finds it, or else in ROCm's folder."""
+    with contextlib.suppress(OSError):
+        in_rocm = f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib/lib{name}.so"
+        return ctypes.CDLL(ctypes.util.find_library(name) or in_rocm)
     return None

@@ -21,12 +21,16 @@ class Walk(SimilarityVariant):
     shared_rows = Parameter("steps of the walk that shared memory holds at a time", (512, 64, 256, 1024, 2048, 4096))
     pairs = Parameter("pairs a thread", (4, 1, 2, 8))
 
+    @property
+    def shared_bytes(self) -> Number:
+        return self.shared_rows * _STEP_BYTES
+
     def suits(self) -> bool:
         return self.problem.walk
 
     def rules(self) -> Rules:
         yield "a block that the device allows", self.block <= self.device.max_threads
-        yield "the rows to fit in shared memory", self.shared_rows * _STEP_BYTES <= self.device.shared_bytes
+        yield "the rows to fit in shared memory", self.shared_bytes <= self.device.shared_bytes
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         return [{}, {"block": 64}, {"pairs": 8}]
@@ -36,7 +40,7 @@ class Walk(SimilarityVariant):
 
     def estimate(self) -> Number:
         instructions = self.problem.terms * (8 + 10 / self.pairs) * ceil_div(self.device.lanes, self.block)
-        crowding = 1 + self.shared_rows * _STEP_BYTES / self.block / 256
+        crowding = 1 + self.shared_bytes / self.block / 256
         return self.seconds(instructions * crowding / self.device.fma_per_clock, self.block * self.pairs)
 
     def plan(self) -> Plan:
@@ -55,7 +59,7 @@ class Walk(SimilarityVariant):
             },
             blocks=ceil_div(ROWS, self.pairs) * ceil_div(COLUMNS, self.block),
             threads=self.block,
-            shared_bytes=self.shared_rows * _STEP_BYTES,
+            shared_bytes=self.shared_bytes,
         )
         launches = [*self.packing("row", _WIDTH, wanted=1 - SYMMETRIC), *self.packing("column", _WIDTH), walk]
         words = {"row_panels": (1 - SYMMETRIC) * self.panel_words("row", _WIDTH)}

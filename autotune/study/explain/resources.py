@@ -34,6 +34,7 @@ class Resources(NamedTuple):
     threads: int
     registers: int | None
     spill_bytes: int | None
+    private_bytes: int | None
     shared_bytes: int
     occupancy: Occupancy | None
 
@@ -110,7 +111,8 @@ def describe(device: Device, launch: Launch, blocks: int, usage: Usage) -> Resou
     declared = usage.shared_bytes or 0
     shared = declared + launch.shared_bytes if device.backend == "cuda" else max(declared, launch.shared_bytes)
     fit = occupancy(device, launch.threads, shared, usage)
-    return Resources(launch.name, blocks, launch.threads, usage.registers, usage.spill_bytes, shared, fit)
+    taken = usage.registers, usage.spill_bytes, usage.private_bytes, shared
+    return Resources(launch.name, blocks, launch.threads, *taken, fit)
 
 
 def resources_of(
