@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from autotune.cluster import resident
 from autotune.cluster.cards import cards_here
 from autotune.errors import InputError
 
@@ -39,7 +40,9 @@ def connect(cluster: str, device: str | None, note: Callable[[str], None]) -> It
         raise InputError(f"--cluster is `local`, or a scheduler's address such as tcp://host:8786; got {cluster!r}")
     if not importlib.util.find_spec("distributed"):
         raise InputError("--cluster needs Dask, from the extra `cluster`: pip install 'kernel-autotune[cluster]'")
-    with _quiet(), ExitStack() as stack:
+    logging.disable()  # for good, since Dask also logs while the interpreter ends
+    warnings.filterwarnings("ignore", module="dask|distributed|tornado")
+    with ExitStack() as stack:
         address = stack.enter_context(_local_cluster(len(cards_here(request)))) if local else _answering(cluster)
         from distributed import Client
 
@@ -51,17 +54,6 @@ def connect(cluster: str, device: str | None, note: Callable[[str], None]) -> It
         finally:
             with suppress(OSError):
                 client.close(_CLOSING_SECONDS)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    logging.disable()
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="dask|distributed|tornado")
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 @contextmanager
@@ -83,7 +75,10 @@ def _local_cluster(workers: int) -> Iterator[str]:
             scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},  # else it takes port 8787, with nothing to serve
         ) as cluster,
     ):
-        yield cluster.scheduler_address
+        try:
+            yield cluster.scheduler_address
+        finally:
+            resident.stop_all()
 
 
 def _answering(address: str) -> str:

@@ -24,24 +24,23 @@ class Member:
 
     def __init__(self, client: Client, address: str, question: bytes) -> None:
         self._client, self.address, self.joined = client, address, time.monotonic()
-        self._parcels: dict[Hashable, Future[Any]] = {}
+        self._parcels: dict[Hashable, Future] = {}
         self.cards: list[Card] = []
-        self.survey: Future[Any] | None = self.call(self._submit(pickle.loads, question))  # until it is read
+        self.survey: Future | None = self.call(self._submit(pickle.loads, question))  # until it is read
 
-    def place(self, key: str, value: object) -> Future[Any]:
+    def place(self, key: str, value: object) -> Future:
         """It stays in the worker until the future is dropped. Losing it cancels the tasks that need it."""
-        placed: Future[Any] = self._client.scatter({key: value}, workers=[self.address])[key]
-        return placed
+        return self._client.scatter({key: value}, workers=[self.address])[key]
 
-    def send_once(self, name: Hashable, make: Callable[[], bytes]) -> Future[Any]:
+    def send_once(self, name: Hashable, make: Callable[[], bytes]) -> Future:
         if name not in self._parcels or self._parcels[name].status != "finished":
             self._parcels[name] = self.place(new_key("parcel"), make())
         return self._parcels[name]
 
-    def call(self, function: Future[Any], *arguments: object) -> Future[Any]:
+    def call(self, function: Future, *arguments: object) -> Future:
         return self._submit(operator.call, function, *arguments)
 
-    def _submit(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
+    def _submit(self, function: Callable[..., Any], *arguments: object) -> Future:
         return self._client.submit(function, *arguments, key=new_key("task"), workers=[self.address])
 
 

@@ -30,9 +30,9 @@ class Post:
     def __init__(self, member: Member, card: Card, wake: Callable[[], None]) -> None:
         """`wake` is called, in another thread, whenever a task ends."""
         self.member, self.card, self._wake = member, card, wake
-        self.items: dict[Future[Any], Any] = {}  # by their tasks
-        self._server: Future[Any] | None = None
-        self._start: Future[Any] | None = None
+        self.items: dict[Future, Any] = {}  # by their tasks
+        self._server: Future | None = None
+        self._start: Future | None = None
 
     def __str__(self) -> str:
         return f"{self.card.device.id} ({self.card.device.name}) of worker {self.member.address}"
@@ -65,7 +65,7 @@ class Post:
         for future in filter(None, [*self.items, self._start, self._server]):
             future.release()
 
-    def _call(self, *arguments: object) -> Future[Any]:
+    def _call(self, *arguments: object) -> Future:
         assert self._server
         task = self.member.call(self._server, *arguments)
         task.add_done_callback(lambda _: self._wake())

@@ -52,6 +52,12 @@ def _start(worker: "distributed.Worker", key: str, opening: bytes) -> None:
     process.call(math.inf, _open, opening, Path(folder.name))
 
 
+def stop_all() -> None:
+    """At once, for workers that are about to remove their folders."""
+    for process, _ in list(_processes.values()):
+        process.close()
+
+
 def _open(opening: bytes, folder: Path) -> None:
     tempfile.tempdir = str(folder)  # which the worker removes, however this process ends
     _resident.append(pickle.loads(opening)(folder))
