@@ -1,8 +1,9 @@
 import dataclasses
 
+import pyopencl as cl
 import pytest
 
-from autotune.backends import discovery
+from autotune.backends import discovery, opencl_devices
 from autotune.backends.interface import require_memory
 from autotune.backends.targets import target
 from autotune.errors import InputError
@@ -46,6 +47,63 @@ def test_an_arc_is_known_by_its_pci_id():
     old = dataclasses.replace(ARC, name="Intel(R) Graphics [0x56a1]")
     assert discovery.matches("arc", [old]) == [old]
     assert old.key == ARC.key == "opencl-arc-a750-28cu"
+
+
+class Handle:
+    """What an OpenCL driver reports of a GPU."""
+
+    type, driver_version, version, max_clock_frequency = cl.device_type.GPU, "1", "OpenCL 3.0", 2400
+    max_work_group_size, max_work_item_sizes, local_mem_size = 1024, (1024,) * 3, 2**16
+    global_mem_size = max_mem_alloc_size = 2**34
+
+    def __init__(self, name, vendor, units, extensions, **more):
+        vars(self).update(more, name=name, vendor=vendor, max_compute_units=units, extensions=extensions, platform=self)
+
+
+def arc(name, engines=448, subgroups=128):
+    extensions = "cl_intel_subgroups cl_intel_subgroup_matrix_multiply_accumulate"
+    return Handle(name, "Intel(R) Corporation", engines, extensions, max_num_sub_groups=subgroups)
+
+
+def dcu(name):
+    extensions = "cl_khr_fp64 cl_amd_device_attribute_query"
+    return Handle(name, "Advanced Micro Devices, Inc.", 60, extensions, wavefront_width_amd=64)
+
+
+def nvidia(name, major, units):
+    facts = {"compute_capability_major_nv": major, "compute_capability_minor_nv": 0, "warp_size_nv": 32}
+    return Handle(name, "NVIDIA Corporation", units, "cl_khr_fp64 cl_nv_device_attribute_query", **facts)
+
+
+REPORTED = [
+    (arc("Intel(R) Arc(TM) A750 Graphics"), "arc a750 arc-a750 intel"),
+    (arc("Intel(R) Graphics [0x56a1]"), "arc a750 arc-a750 intel"),
+    (arc("Intel(R) Arc(TM) A770 Graphics", 512), "arc a770 arc-a770 intel"),
+    (arc("Intel(R) Graphics [0x56a0]", 512), "arc a770 arc-a770 intel"),
+    *((dcu(name), "dcu") for name in ("Z100SM", "K100_AI", "C878180", "gfx926", "gfx928")),
+    *((dcu(name), "dcu gfx906") for name in ("gfx906", "gfx906:sramecc+:xnack-")),
+    (Handle("Iluvatar MR-V100", "Iluvatar", 16, ""), "iluvatar mr100 mr-v100 iluvatar-mr100"),
+    *((nvidia(f"Tesla {name}", 7, 80), "v100") for name in ("V100-SXM2-16GB", "V100-PCIE-32GB", "V100S-PCIE-32GB")),
+    (nvidia("Quadro K1200", 5, 4), "quadro k1200 quadro-k1200"),
+    *((nvidia(f"NVIDIA {name}", 8, 108), "a100") for name in ("A100-SXM4-40GB", "A100 80GB PCIe")),
+    *((nvidia(f"NVIDIA {name}", 9, 132), "h100") for name in ("H100 80GB HBM3", "H100 PCIe")),
+]
+
+
+@pytest.mark.parametrize(("handle", "own"), REPORTED, ids=[handle.name for handle, _ in REPORTED])
+def test_each_card_answers_to_its_own_words_and_no_others(handle, own):
+    card = opencl_devices.describe(handle)
+    words = {word for _, listed in REPORTED for word in listed.split()}
+    assert {word for word in words if discovery.matches(word.upper(), [card])} == set(own.split())
+    assert discovery.matches(card.name, [card]) == [card]
+    assert card.lanes == (16 if "arc" in own else 64 if "dcu" in own else 32)
+
+
+def test_a_real_arc_is_as_its_target_is_described():
+    card, same = opencl_devices.describe(REPORTED[0][0]), "key features allocation_bytes architecture unit_shared_bytes"
+    assert [getattr(card, name) for name in same.split()] == [getattr(ARC, name) for name in same.split()]
+    later = opencl_devices.describe(arc("Intel(R) Arc(TM) B580 Graphics", 160, subgroups=64))
+    assert (later.units, later.features) == (20, {"block_reads"})
 
 
 def test_a_gpu_without_a_driver_is_listed_with_its_cure(tmp_path):

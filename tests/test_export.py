@@ -5,7 +5,6 @@ import itertools
 import os
 import random
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pyopencl
@@ -32,9 +31,10 @@ from msgspec.structs import replace
 from scipy import sparse
 from support import DEVICES, ROOT, cli, integers, store
 from test_similarity import plain_walk
-from test_targets import nvrtc_log
+from test_targets import compiled
 
-from autotune.backends.targets import target
+from autotune.backends.offline import compiler_for
+from autotune.backends.targets import target, target_in
 from autotune.formats.trees import Tree as Forest
 from autotune.formats.trees import load_tree
 from autotune.kernels.fft.family import FFT
@@ -55,7 +55,6 @@ autotune_memory autotune_memory_of(autotune_input array, uint64_t bytes) { retur
 STUBS = [
     f"-Wl,--defsym=autotune_{call}=autotune_memory_of" for call in ("admit", "begin", "run", "fail")
 ]  # never called
-BITCODE = next(Path("/usr/lib").glob("*/amdgcn/bitcode"), None)
 
 
 @pytest.fixture(scope="module", params=DEVICES, ids=lambda device: f"{device.backend}_{device.kind}")
@@ -319,7 +318,8 @@ def test_kernels_for_another_device_give_an_error(cpu, tmp_path):
 @pytest.mark.parametrize("language", ["cuda", "hip"])
 def test_cuda_and_hip_compile(cpu, tmp_path, language):
     """All the host code, and one kernel of each name."""
-    if not (shutil.which("nvcc") if language == "cuda" else shutil.which("clang-15") and BITCODE):
+    home = target_in("v100" if language == "cuda" else "gfx906", language)
+    if not (shutil.which("nvcc") if language == "cuda" else compiler_for(home)):
         pytest.skip(f"the compilers for {language} are not installed")
     for family, *options in [("gemm", "--dtype", "float16"), ("fft", "--size", "1009,65536"), ("similarity",)]:
         said = cli("export", family, *options, "--device", "cpu", "--language", language, "-o", tmp_path).stderr
@@ -328,16 +328,7 @@ def test_cuda_and_hip_compile(cpu, tmp_path, language):
     kernels = {path.name.partition("-")[0]: path for path in sorted(tmp_path.glob("kernels/*/*"))}
     assert {"tiled", "sum_parts", "pass1", "sparse", "dense"} <= kernels.keys()
     for path in kernels.values():
-        if language == "cuda":
-            assert "Compiling entry function" in nvrtc_log(target("v100"), path.read_text())
-        else:
-            options = (
-                "--offload-arch=gfx906",
-                "--cuda-device-only",
-                "--rocm-path=/usr",
-                f"--rocm-device-lib-path={BITCODE}",
-            )
-            assert "NumVgprs" in run("clang-15", "-x", "hip", *options, "-O1", "-S", path, "-o", "-")
+        assert compiled(home, path.read_text())
 
 
 def test_an_export_harms_no_other_file(cpu, tmp_path):

@@ -2,15 +2,12 @@
 
 import dataclasses
 import os
-import re
-import shutil
 import subprocess
 import sys
 
 import pytest
 from fft_support import WAYS, random_config
 from support import DEVICES, ROOT
-from test_targets import nvrtc_log
 
 import autotune
 from autotune.backends.discovery import open_device
@@ -113,31 +110,6 @@ def test_oclgrind_finds_no_race_or_overrun():
     environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     done = subprocess.run([sys.executable, "-c", SIMULATED], env=environment, capture_output=True, text=True)
     assert (done.stdout.strip(), done.stderr) == ("done", "")
-
-
-@pytest.mark.parametrize(("place", "name"), [*enumerate(["quadro-k1200", "v100", "a100", "h100"])])
-def test_nvrtc_compiles_any_config(place, name):
-    for way in WAYS[place::4]:
-        problem = FFT.problem(*way[:-1])
-        plan = FFT.plan(target(name), problem, random_config(Stockham, target(name), problem, name, schedule=way[-1]))
-        assert nvrtc_log(target(name), plan.code).count("Compiling entry function") == len(plan.launches)
-
-
-@pytest.mark.parametrize("size", [4096, 2**16])
-def test_nvidia_default_does_not_spill(size):
-    _, plan = FFT.default(target("h100"), FFT.problem(size, batch=2**25 // size))
-    assert set(re.findall(r"(\d+) bytes spill", nvrtc_log(target("h100"), plan.code))) == {"0"}
-
-
-@pytest.mark.skipif(not shutil.which("ocloc"), reason="ocloc is not installed")
-@pytest.mark.parametrize("size", [1024, 2**16, 2**20])
-def test_arc_default_compiles_without_float64_or_spills(size, tmp_path):
-    _, plan = FFT.default(target("arc-a750"), FFT.problem(size, batch=2**24 // size))
-    (tmp_path / "k.cl").write_text(plan.code)
-    command = ["ocloc", "compile", "-file", "k.cl", "-device", "acm-g10", "--format", "zebin"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "Build succeeded" in done.stdout
-    assert not re.search("spill|double", done.stdout + done.stderr + plan.code, re.IGNORECASE)
 
 
 @pytest.mark.parametrize("shared_bytes", [2**14, 2**16, 2**24])

@@ -15,11 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from support import DEVICES, ROOT
-from test_targets import nvrtc_log
 
 import autotune
 from autotune.backends.discovery import open_device
-from autotune.backends.targets import target
 from autotune.errors import WrongResultError
 from autotune.formats.trees import Tree
 from autotune.kernels.similarity.collection import Collection, Setting
@@ -198,14 +196,6 @@ def test_oclgrind_finds_no_race_or_overrun():
     environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     done = subprocess.run([sys.executable, "-c", SIMULATED], env=environment, capture_output=True, text=True)
     assert (done.stdout.strip(), re.sub(r"\d+ warnings? generated.\n", "", done.stderr)) == ("done", "")
-
-
-@pytest.mark.parametrize("name", ["quadro-k1200", "h100"])
-def test_nvrtc_compiles_any_config(name):
-    for kind in SIMILARITY.variants:
-        if kind.name != "cpu":
-            plan = SIMILARITY.plan(target(name), PROBLEM, random_config(kind, target(name), name))
-            assert nvrtc_log(target(name), plan.code).count("Compiling entry function") == len(plan.launches)
 
 
 def test_a_problem_names_no_text_of_the_users():

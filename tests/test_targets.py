@@ -1,63 +1,189 @@
-"""Kernels for devices that are not here still compile, and their defaults do not spill."""
+"""Kernels for devices that are not here: they compile, their defaults do not spill, and they keep off known traps."""
 
+import functools
+import random
 import re
-import shutil
-import subprocess
 
 import pytest
-from support import random_config, runnable
+from fft_support import WAYS
+from fft_support import random_config as random_fft
+from support import cli, cli_json, random_config, runnable
 
-from autotune.backends.targets import target
+from autotune.backends import nvrtc
+from autotune.backends.offline import compiler_for, wanted_compiler
+from autotune.backends.targets import TARGETS, in_own_dialects, target, target_in
+from autotune.kernels.families import FAMILIES
+from autotune.kernels.fft.family import FFT
+from autotune.kernels.fft.stockham import Stockham
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
+from autotune.kernels.similarity.family import SIMILARITY
+from autotune.kernels.similarity.problem import SimilarityProblem
+from autotune.search.space import Space
+from autotune.study.explain.resources import describe
 
-NVIDIA = [
-    (name, kind)
-    for name in ("quadro-k1200", "v100", "a100", "h100")
-    for kind in GEMM.variants
-    if runnable(kind, target(name))
-]
-
-
-def nvrtc_log(device, source):
-    pytest.importorskip("cuda.bindings")
-    from autotune.backends import nvrtc
-
-    if device.capability < 75 and not nvrtc.version().startswith("NVRTC 12"):
-        pytest.skip("this NVRTC has dropped the architecture")
-    return nvrtc.compile_with_log(device, source, "--ptxas-options=-v")[1]
+SAMPLE = 20
+COMPILED = {name: target(name) for name in ("arc-a750", "gfx906", "quadro-k1200", "v100", "a100", "h100")}
+COMPILED["gfx906-hip"] = target_in("gfx906", "hip")
+ARC, ILUVATAR = target("arc-a750"), target("iluvatar-mr100")
 
 
-@pytest.mark.parametrize(("name", "kind"), NVIDIA, ids=lambda value: getattr(value, "name", value))
-def test_nvrtc_compiles_any_config(name, kind):
-    device = target(name)
-    for seed, (dtype, precision) in enumerate(runnable(kind, device)):
-        problem = GemmProblem(999, 999, 999, 1, dtype, precision, LAYOUTS[seed % 4], ["abc", ""][seed % 2])
-        plan = GEMM.variant(device, problem, random_config(kind, device, problem, f"{name} {seed}")).plan()
-        log = nvrtc_log(device, plan.code)
-        assert log.count("Compiling entry function") == len(plan.launches)
-        assert "serialized" not in log
+@functools.cache
+def compiled(device, source):
+    return (compiler_for(device) or pytest.skip(f"it needs {wanted_compiler(device)}"))(device, source)
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"), [("v100", "float32"), ("a100", "float16"), *(("h100", f"float{n}") for n in (16, 32, 64))]
-)
-def test_nvidia_default_does_not_spill(name, dtype):
-    _, plan = GEMM.default(target(name), GEMM.problem(4096, dtype))
-    assert set(re.findall(r"(\d+) bytes spill", nvrtc_log(target(name), plan.code))) == {"0"}
+def usages(device, plan):
+    launches = zip(plan.launches, plan.sources, strict=True)
+    return [(launch, compiled(device, source)[launch.name]) for launch, source in launches]
 
 
-@pytest.mark.skipif(not shutil.which("ocloc"), reason="ocloc is not installed")
+def usual_problems(family, device):
+    doubles = "float64" in device.features
+    if family is GEMM:
+        dtypes = ["float32", "float16", *["float64"] * doubles]
+        return [
+            GEMM.problem(n, dtype, layout=way) for dtype in dtypes for n, way in [(4096, "row,row"), (1025, "row,col")]
+        ]
+    if family is FFT:
+        kinds = [(4096, "complex64"), (1009, "complex64"), (2**20, "complex64"), (48000, "float32"), (127, "float32")]
+        return [FFT.problem(n, dtype, 2**24 // n) for n, dtype in kinds + [(1024, "complex128")] * doubles]
+    return [SIMILARITY.problem(4096), SimilarityProblem(4096, 500, 998, 900)]
+
+
+def sampled_plans(family, device):
+    """Seeded, and from every variant that suits a GPU."""
+    chance = random.Random(f"{family.name} {device.key}")
+    if family is GEMM:
+        kinds = [kind for kind in GEMM.variants if not kind.name.startswith("cpu") and runnable(kind, device)]
+        for place in range(SAMPLE):
+            kind, config = kinds[place % len(kinds)], None
+            while not config:
+                form = *chance.choice(runnable(kind, device)), chance.choice(LAYOUTS), chance.choice(["abc", ""])
+                config = random_config(kind, device, problem := GemmProblem(999, 999, 999, 1, *form), chance.random())
+            yield GEMM.variant(device, problem, config).plan()
+    elif family is FFT:
+        ways = [way for way in WAYS if "float64" in device.features or way[1] in ("float32", "complex64")]
+        for way in (ways * 3)[:SAMPLE]:
+            problem = FFT.problem(*way[:-1])
+            yield FFT.plan(device, problem, random_fft(Stockham, device, problem, chance.random(), schedule=way[-1]))
+    else:
+        problem = SIMILARITY.problem(300)
+        blocks = Space(SIMILARITY, device, problem, {"variant": ["sparse", "dense", "walk"]}).sample()
+        for block in (blocks * SAMPLE)[:SAMPLE]:
+            row = chance.randrange(len(next(iter(block.values.values()))))
+            config = {"variant": block.name} | {name: column[row].item() for name, column in block.values.items()}
+            yield SIMILARITY.variant(device, problem, config).plan()
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.parametrize("device", COMPILED.values(), ids=COMPILED)
+def test_defaults_fit_their_registers_and_a_sample_builds(device, family):
+    for problem in usual_problems(family, device):
+        for launch, usage in usages(device, family.default(device, problem)[1]):
+            assert (usage.spill_bytes, usage.private_bytes) == (0, 0), (problem, launch.name)
+            assert describe(device, launch, 1, usage).occupancy.blocks >= 1
+            assert launch.threads % min(device.lanes, usage.lanes or 64) == 0
+    plans = list(sampled_plans(family, device))
+    assert len(plans) == SAMPLE
+    assert all(usage.registers for plan in plans for _, usage in usages(device, plan))
+
+
+@pytest.mark.parametrize("name", ["arc-a750", "gfx906", "v100"])
+def test_a_spill_would_be_seen(name):
+    config = {
+        "variant": "tiled",
+        "tile_m": 128,
+        "tile_n": 128,
+        "thread_m": 16,
+        "thread_n": 16,
+        "tile_k": 8,
+        "stages": 1,
+    }
+    (_, usage), _ = usages(target(name), GEMM.variant(target(name), GEMM.problem(4096), config).plan())
+    assert usage.spill_bytes > 0
+    assert usage.private_bytes > 0
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.parametrize("device", [ARC, ILUVATAR], ids=["arc", "iluvatar"])
+def test_no_float64_and_no_ptx(device, family):
+    """A literal without its `f` would be a double too."""
+    defaults = [family.default(device, problem)[1] for problem in usual_problems(family, device)]
+    for plan in [*defaults, *sampled_plans(family, device)]:
+        code = re.sub("//.*", "", plan.code)
+        assert not re.search(r"double|fp64|\basm\b|__shfl|__ldg|__stwb|sincospi\(", code)
+        assert not re.findall(r"(?<![\w.])(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+)(?![\w.])", code)
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_iluvatars_defaults_are_plain_cuda_in_whole_warps(family):
+    """Its own compiler is not to be had, so NVIDIA's oldest stands in."""
+    for problem in usual_problems(family, ILUVATAR):
+        plan = family.default(ILUVATAR, problem)[1]
+        assert all(launch.threads % 64 == 0 for launch in plan.launches)
+        assert len(compiled(target("quadro-k1200"), plan.code)) == len(plan.launches)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_arc_multiplies_halves_on_its_matrix_engines(dtype):
+    problem = GEMM.problem(4096, dtype)
+    assert GEMM.default(ARC, problem)[0]["variant"] == "xmx"
+    for large, registers in enumerate([128, 256]):
+        config = {"variant": "xmx", "large_registers": large, "subgroup_n": 16, "tile_n": 64}
+        source = GEMM.plan(ARC, problem, config).sources[1]
+        assert "f16_matrix_mad_k16" in source
+        assert (compiled(ARC, source)["gemm"].registers, compiled(ARC, source)["gemm"].lanes) == (registers, 8)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_arc_kernels_compile_without_spills(layout, tmp_path):
-    device, problem = target("arc-a750"), GEMM.problem(4096, layout=layout)
-    config = next(config for config in GEMM.defaults(device, problem) if config["variant"] == "subgroup")
-    subgroup = GEMM.plan(device, problem, config).sources[0]
-    assert "intel_sub_group_block_read" in subgroup or layout == "col,col"  # there, a lane has one row of A
-    assert "SHARED " not in subgroup.partition("__kernel")[2]
-    for source in (subgroup, GEMM.default(device, problem)[1].code):
-        (tmp_path / "k.cl").write_text(source)
-        command = ["ocloc", "compile", "-file", "k.cl", "-device", "acm-g10", "--format", "zebin"]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert "Build succeeded" in done.stdout
-        assert "spill" not in done.stdout.lower()
+def test_arcs_subgroup_defaults_fit_their_registers(layout):
+    problem = GEMM.problem(4096, layout=layout)
+    config = next(config for config in GEMM.defaults(ARC, problem) if config["variant"] == "subgroup")
+    (_, usage), _ = usages(ARC, GEMM.plan(ARC, problem, config))
+    assert (usage.private_bytes, usage.shared_bytes) == (0, None)
+
+
+def test_no_workspace_on_an_arc_exceeds_one_allocation():
+    """Each operand fits, but their packed copies together would not."""
+    problem = GEMM.problem((20000, 20000, 70000), "float16")
+    assert max(problem.array_bytes) < ARC.allocation_bytes < sum(problem.array_bytes[:2])
+    assert GEMM.plan(ARC, problem, {"variant": "xmx"}) is None
+    assert GEMM.default(ARC, problem)[1].workspace_bytes(problem.sizes) <= ARC.allocation_bytes
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_emit_writes_each_targets_kernels_and_what_they_take(family, tmp_path):
+    targets = [word for name in [*TARGETS, "DCU"] for word in ("--target", name)]
+    kernels = cli_json("emit", family, *targets, "-o", tmp_path / "out")["kernels"]
+    assert sorted(path.suffix for path in (tmp_path / "out").iterdir()) == [".cl"] * 3 + [".cu"] * 5 + [".hip"]
+    devices = [device for described in TARGETS.values() for device in in_own_dialects(described)]
+    for kernel, device in zip(kernels, devices, strict=True):
+        assert ("__launch_bounds__" if device.backend == "cuda" else "reqd_work_group_size") in kernel["source"]
+        assert bool(kernel["resources"]) == bool(compiler_for(device))
+        assert all(taken["registers"] and taken["occupancy"]["blocks"] for taken in kernel["resources"])
+
+
+def test_emit_keeps_its_table_out_of_the_source():
+    done = cli("emit", "gemm", "--target", "dcu", "--language", "HIP")
+    assert "gemm" in compiled(COMPILED["gfx906-hip"], done.stdout)
+    assert "occupancy" in done.stderr
+    assert "does not run cuda" in cli("emit", "gemm", "--target", "dcu", "--language", "cuda", status=2).stderr
+
+
+def test_the_labs_guess_is_predicted_to_starve_a_dcu(tmp_path):
+    arguments = "explain", "similarity", "--target", "v100", "--target", "dcu"
+    predicted = cli_json(*arguments, "--report", tmp_path / "page.html")["predicted"]
+    guesses = [(rows[0]["idle_lanes"], rows[0]["threads_at_once"]) for rows in predicted.values()]
+    assert guesses == [(0.5, 80 * 3 * 16), (0.75, 60 * 2 * 16)]
+    assert all(rows[-1]["idle_lanes"] == 0 and rows[-1]["threads_at_once"] > 20 * 3840 for rows in predicted.values())
+    assert "This is a prediction" in (tmp_path / "page.html").read_text()
+    assert "is for similarity" in cli("explain", "gemm", "--target", "v100", status=2).stderr
+
+
+def test_hopper_never_serialises_its_tensor_cores():
+    """Its compiler only warns of that."""
+    device = target("h100")
+    for plan in sampled_plans(GEMM, device):
+        if "wgmma" in plan.code and compiled(device, plan.sources[-1]):
+            assert "serialized" not in nvrtc.compile_with_log(device, plan.sources[-2], "--ptxas-options=-v")[1]

@@ -56,9 +56,13 @@ def register_limit(device: Device, threads: int) -> int:
 
 
 def registers(job: Pass, point_bytes: int, spare: int = USUAL_SPARE) -> int:
-    """Large radices keep more twiddles, a convolution its filter too, and those are wider in double precision."""
+    """Large radices keep more twiddles, a convolution its filter too, and those are wider in double precision.
+
+    Rader's permutation of half a spectrum keeps, besides, where each point lies and whether it is mirrored.
+    """
     radix, convolves = max(8, job.recipe.largest), bool(job.recipe.method or job.convolution)
     beside = (spare + 16 * convolves + min(24, 3 * max(0, radix - 16) // 2)) * (point_bytes + 8) // 16
+    beside += 32 * (job.recipe.method == "rader" and "half" in (job.source.form, job.target.form))
     return int(round_up(radix * point_bytes // 4 + beside, 8))
 
 

@@ -18,6 +18,7 @@ from autotune.kernels.space import Parameter, Rules, Value
 
 _STREAMED = 2**18  # bytes for each unit; more data than that comes from memory, not from a cache
 _LONGEST_FUSED = 2**24  # bytes of one item, beyond which no cache holds it between passes
+_RADER_THREADS = 160
 _SHAPE = ("schedule", "columns", "rows", "points")
 
 
@@ -100,8 +101,11 @@ class Stockham(FftVariant):
                 self.completed(self.device, self.problem, dict(zip((*_SHAPE, "lag"), values, strict=True)))
                 for values in itertools.product([schedule], columns or [1], rows or [1], (16, 8, 32, 4), lags)
             ]
-            best = min(rivals, key=Stockham.estimate)
-            found.append({**best.values, "staged": 2 * (best.outline.run < 32)})
+            # Rader's passes spill with the usual registers. Small blocks can have more without idling a unit.
+            hungry = self.device.ptx and "rader" in str(schedule)
+            small = [rival for rival in rivals if hungry and rival.outline.threads <= _RADER_THREADS]
+            best = min(small or rivals, key=Stockham.estimate)
+            found.append({**best.values, "staged": 2 * (best.outline.run < 32)} | ({"spare": 64} if hungry else {}))
         return found
 
     def traits(self) -> Sequence[Number]:

@@ -146,8 +146,10 @@ class Tiled(Scheduled):
             (16, 64, 32, 4, 4, 4, 2),
             (16, 16, 16, 2, 2, 1, 8),
         ]
-        if self.device.amd:  # a unit idles unless it holds two blocks, so each has 128 registers and 32 KB
-            shapes = [(m, n, k * 4 // self.problem.real_size, *rest) for m, n, k, *rest in shapes[1:]]
+        if self.device.amd:  # whose units idle with less than two blocks, which leaves each 128 registers and 32 KB
+            del shapes[0]
+        if self.problem.real_size == 8 and not self.can_copy:  # a step of doubles passes through registers
+            shapes = [(m, n, k // 2, *rest) for m, n, k, *rest in shapes]
         copying = {}
         if self.can_copy:
             shapes += [
