@@ -1,0 +1,87 @@
+"""The CUDA backend on a DCU and on an Iluvatar, as far as it goes without them: on a stand-in for their CuPy."""
+
+import inspect
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("g++") or sys.platform != "linux" or os.uname().machine != "x86_64",
+    reason="it needs g++ on x86-64",
+)
+
+
+def on_a_standin(card, function):
+    """In a process of its own, since a backend is probed once."""
+    script = (
+        f"import standin_cupy\nstandin_cupy.install({card!r})\n{inspect.getsource(function)}\n{function.__name__}()"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def every_family():
+    import numpy as np
+
+    import autotune
+    from autotune.backends.discovery import matches, open_device, select
+    from autotune.kernels.families import FAMILIES
+    from autotune.search.timing import stopwatch
+
+    device = select()
+    print(device.key, device.dialect, device.lanes, device.capability, *sorted(device.features))
+    print(*(word for word in ("dcu", "gfx906", "mr100", "iluvatar", "v100", "nvidia") if matches(word, [device])))
+    subjects = [
+        ("gemm", (131, 77, 259), {}, {}),
+        ("gemm", (40, 24, 300), {"dtype": "float16", "layout": "col,col"}, {}),
+        ("fft", 1009, {"batch": 3}, {}),
+        ("fft", 48000, {"dtype": "float32"}, {}),
+        *(("similarity", 35, {}, {"variant": name}) for name in ("dense", "sparse", "walk")),
+    ]
+    for name, size, options, wanted in subjects:
+        family = FAMILIES[name]
+        problem = family.problem(size, **options)
+        config = wanted or family.default(device, problem)[0]
+        rig = family.rig(open_device(device), problem)
+        rig.verify(family.variant(device, problem, config).plan())
+    assert stopwatch(rig.context, rig.stream, lambda: None)() >= 0
+    ones = np.ones((3, 3), "float32")
+    assert (autotune.gemm(ones, ones) == 3).all()
+    try:
+        print(autotune.gemm(*[ones.astype("float64")] * 2)[0, 0])
+    except autotune.Error as error:
+        print(error)
+
+
+@pytest.mark.parametrize(
+    ("card", "expected"),
+    {
+        "hygon": ["cuda-z100sm-60cu hip 64 0 float64 hip", "dcu gfx906", "3.0"],
+        "iluvatar": ["cuda-iluvatar-mr-v100-16cu cuda 64 0", "mr100 iluvatar", "Iluvatar MR-V100 has no float64"],
+    }.items(),
+)
+def test_every_family_is_right(card, expected):
+    assert on_a_standin(card, every_family) == expected
+
+
+def every_half():
+    """Times 1, each half comes back. Times a little more or less, it is rounded as NumPy rounds it."""
+    import numpy as np
+
+    import autotune
+
+    halves, one = np.arange(2**16, dtype="uint16").view("float16").reshape(-1, 1), np.ones((1, 1), "float16")
+    for alpha in np.float32([1, 1 + 2**-11, 0.37, 1.5, 2**-10]):
+        with np.errstate(all="ignore"):
+            expected = (alpha * halves.astype("float32")).astype("float16")
+        print(np.array_equal(autotune.gemm(halves, one, alpha=float(alpha)), expected, equal_nan=True))
+
+
+def test_plain_cuda_converts_every_float16():
+    assert on_a_standin("iluvatar", every_half) == ["True"] * 5
