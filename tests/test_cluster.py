@@ -27,8 +27,9 @@ from autotune.store.table import Table
 distributed, psutil = pytest.importorskip("distributed"), pytest.importorskip("psutil")
 
 from autotune.cluster import cards, connection, crew  # noqa: E402
+from autotune.cluster.cells import Layout  # noqa: E402
 from autotune.cluster.distances import Blocks  # noqa: E402
-from autotune.cluster.partial import Layout, partial_matrix  # noqa: E402
+from autotune.cluster.partial import partial_matrix  # noqa: E402
 
 ELSEWHERE = "from autotune.cluster import cards; import os; cards._host = lambda: str(os.getpid())\n"
 SMALL_KIND = """
@@ -208,7 +209,8 @@ def test_a_damaged_block_is_not_resumed_and_two_commands_do_not_share_an_output(
     path, layout, ones = tmp_path / "d.npy", Layout(4, 4, 2, square=True), np.ones((2, 2), "f")
     with partial_matrix(path, layout, "inputs") as (matrix, _):
         for block in layout.blocks():
-            matrix.store(block, ones, zlib.crc32(ones))
+            matrix.cells.write(block, ones)
+            matrix.record(block, zlib.crc32(ones))
         with pytest.raises(InputError, match="another command"), partial_matrix(path, layout, "inputs"):
             pass
     cells = np.load(tmp_path / ".d.npy.partial" / "matrix", "r+")

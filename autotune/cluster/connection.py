@@ -50,7 +50,7 @@ def connect(cluster: str, device: str | None, note: Callable[[str], None]) -> It
 
         client = Client(address, timeout=_ANSWER_SECONDS, set_as_default=False, direct_to_workers=local or None)
         try:
-            yield Crew(client, request, note)
+            yield Crew(client, request, note, is_local=local)
         finally:
             with suppress(OSError):
                 client.close(_CLOSING_SECONDS)

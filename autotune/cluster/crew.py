@@ -45,9 +45,12 @@ class Member:
 
 
 class Crew:
-    def __init__(self, client: Client, request: str, note: Callable[[str], None]) -> None:
-        """Waits for the workers that are there to answer, or for a first one to join."""
-        self._client, self.note = client, note
+    def __init__(self, client: Client, request: str, note: Callable[[str], None], *, is_local: bool) -> None:
+        """Waits for the workers that are there to answer, or for a first one to join.
+
+        A local crew ends with this process, so it may be trusted with its files.
+        """
+        self._client, self.note, self.is_local = client, note, is_local
         self._question = pickle.dumps(partial(survey, code_digest(), request))
         self.members: dict[str, Member] = {}
         self._changed = time.monotonic()

@@ -13,14 +13,15 @@ import numpy as np
 
 from autotune.backends.device import Device
 from autotune.cluster.cards import Card, code_digest
+from autotune.cluster.cells import Block, Layout
 from autotune.cluster.crew import Crew
-from autotune.cluster.distances_resident import Answer, DistancesResident
-from autotune.cluster.partial import Block, Layout, PartialMatrix, partial_matrix
+from autotune.cluster.distances_resident import Answer, DistancesResident, Task
+from autotune.cluster.partial import PartialMatrix, partial_matrix
 from autotune.cluster.post import Parcel
 from autotune.cluster.resident import Opening
 from autotune.cluster.spread import Backlog, Spread
 from autotune.cluster.tables import packed
-from autotune.kernels.expr import round_up
+from autotune.kernels.expr import ceil_div, round_up
 from autotune.kernels.similarity.collection import Collection
 from autotune.kernels.similarity.family import SIMILARITY
 from autotune.kernels.space import Config
@@ -28,7 +29,7 @@ from autotune.store import dispatch
 from autotune.store.table import Table
 
 _SIDE_STEP = 256
-_MOST_SIDE = 2048  # a block of 17 MB
+_MOST_SIDE = 4096  # a block of 67 MB. Each of its rows is one write, and shorter writes take nearly as long
 _CUTS = 8  # along a matrix that is too small for so many of those
 
 
@@ -45,33 +46,36 @@ class Work:
 class Blocks(Backlog[Block]):
     depth = 2  # the second is worked out while the first travels
 
-    def __init__(self, collection: Collection, root: Path, matrix: PartialMatrix, finished: set[Block]) -> None:
-        self.matrix, self.problem, self._collection, self._root = matrix, collection.problem(), collection, root
+    def __init__(
+        self, crew: Crew, collection: Collection, root: Path, matrix: PartialMatrix, finished: set[Block]
+    ) -> None:
+        self._crew, self._collection, self._root = crew, collection, root
+        self.matrix, self.problem = matrix, collection.problem()
         self.items = deque(block for block in matrix.layout.blocks() if block not in finished)
         self.total = len(self.items) + len(finished)
         self.resumed = self.done = len(finished)
         self.work: dict[str, Work] = {}  # by the kind of device
 
-    def run(self, crew: Crew, report: Callable[[], None]) -> None:
-        Spread(crew, lambda device: self).run(report)
+    def run(self, report: Callable[[], None]) -> None:
+        Spread(self._crew, lambda device: self).run(report)
 
     def opening(self, card: Card) -> Opening:
         table = Table(self._root, card.device.key, SIMILARITY)
         table.read()  # a damaged one is reported here, by its own path
         frame = self._collection.with_shares(self._collection.shares[:0])
-        return partial(DistancesResident, frame, self.problem, card.device, packed([table]))
+        task = Task(frame, self.problem, self.matrix.cells, writes=self._crew.is_local)
+        return partial(DistancesResident, task, card.device, packed([table]))
 
     def request(self, item: Block, card: Card) -> tuple[object, Sequence[Parcel]]:
-        layout = self.matrix.layout
-        firsts = item[0], item[1] + layout.rows * (not layout.square)
-        sides = tuple(range(first, first + size) for first, size in zip(firsts, layout.shape(item), strict=True))
-        return sides, [(side, partial(self._samples, side)) for side in sides]
+        return item, [(side, partial(self._samples, side)) for side in self.matrix.layout.samples(item)]
 
     def _samples(self, side: range) -> bytes:
         return pickle.dumps(self._collection.shares[side.start : side.stop])
 
     def finish(self, item: Block, card: Card, answer: Answer) -> None:
-        self.matrix.store(item, answer.distances, answer.checksum)
+        if answer.distances is not None:
+            self.matrix.cells.write(item, answer.distances)
+        self.matrix.record(item, answer.checksum)
         self.done += 1
         self.work.setdefault(card.device.key, Work(card.device, answer.origin, answer.config)).blocks[card] += 1
         if answer.origin == "default":
@@ -79,13 +83,13 @@ class Blocks(Backlog[Block]):
 
 
 @contextmanager
-def blocks_of(collection: Collection, rows: int, path: Path, root: Path) -> Iterator[Blocks]:
+def blocks_of(crew: Crew, collection: Collection, rows: int, path: Path, root: Path) -> Iterator[Blocks]:
     """The first `rows` samples against the others, or against themselves if there are no others."""
     columns = len(collection) - rows or rows
-    side = min(_MOST_SIDE, collection.block, round_up(-(-max(rows, columns) // _CUTS), _SIDE_STEP))
+    side = min(_MOST_SIDE, collection.block, round_up(ceil_div(max(rows, columns), _CUTS), _SIDE_STEP))
     layout = Layout(rows, columns, side, square=rows == len(collection))
     with partial_matrix(path, layout, _digest(collection)) as (matrix, finished):
-        yield Blocks(collection, root, matrix, finished)
+        yield Blocks(crew, collection, root, matrix, finished)
 
 
 def _digest(collection: Collection) -> str:

@@ -86,12 +86,12 @@ def _on_a_cluster(order: _Order, device: str | None, cluster: str) -> dict[str, 
 
         collection, names = Setting.of(**o.given(order.on_tree)).collect(*filter(None, [order.table, order.against]))
         rows, columns = names[0], names[-1]
-        with blocks_of(collection, len(rows), order.path, order.root) as blocks:
+        with blocks_of(crew, collection, len(rows), order.path, order.root) as blocks:
             if blocks.resumed:
                 output.note(f"Going on from {blocks.resumed:,} of {blocks.total:,} blocks.")
             with _bar() as bar:
                 task = bar.add_task("distances", total=blocks.total)
-                blocks.run(crew, lambda: bar.update(task, completed=blocks.done))
+                blocks.run(lambda: bar.update(task, completed=blocks.done))
                 bar.reset(task, description="writing", total=len(rows))
                 blocks.matrix.publish(rows, columns, lambda done: bar.update(task, completed=done))
     kernels = [

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from autotune.backends.interface import Address, Context, View, require_memory
+from autotune.kernels.expr import ceil_div
 from autotune.kernels.plan import Bound, Plan
 from autotune.kernels.similarity.collection import Collection
 from autotune.kernels.similarity.terms import Encoded
@@ -56,6 +57,7 @@ class Comparer:
         self._kept: dict[tuple[str, range], dict[str, View]] = {}
         self._room = context.device.memory_bytes // _KEPT_SHARE
         self._bound: dict[tuple[int, int, int, bool], Bound] = {}
+        self._workspace = context.empty(self.stream, (1,), "uint32")
         self._steps = self._send(collection.steps) if "steps" in plan.operands else None
 
     def _send(self, array: np.ndarray) -> View:
@@ -92,5 +94,7 @@ class Comparer:
             return view.address + 4 * top * (side == "row" and part != "entries")
 
         bound = self._bound[key]
-        workspace, _owner = self.context.allocate(self.stream, max(1, bound.workspace_bytes))
-        bound.run(self.stream, *map(address, self._plan.operands), workspace)
+        if (words := ceil_div(bound.workspace_bytes, 4)) > self._workspace.shape[0]:
+            del self._workspace  # first, so that the two need not fit at once
+            self._workspace = self.context.empty(self.stream, (words,), "uint32")
+        bound.run(self.stream, *map(address, self._plan.operands), self._workspace.address)
