@@ -22,6 +22,9 @@ from autotune.store.entries import make_entry, state_of
 from autotune.store.table import Table, tables_in
 
 NAIVE = {"variant": "naive"}
+H100_THROUGH_OPENCL = dataclasses.replace(
+    target("h100"), backend="opencl", shared_bytes=48 * 2**10, features=frozenset({"float64"})
+)
 
 
 def test_exact_then_nearest_then_default(cpu, tuned):
@@ -172,12 +175,13 @@ def test_format_1_opens_whole(tuned, family):
     assert table.path.read_bytes() == before
 
 
+@pytest.mark.parametrize("card", [target("h100"), H100_THROUGH_OPENCL], ids=lambda card: card.backend)
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_shipped_tables_match_the_templates(family):
-    table = Table(ROOT / "tuned", target("h100").key, family)
+def test_shipped_tables_match_the_templates(family, card):
+    table = Table(ROOT / "tuned", card.key, family)
     assert table.read()
     for entry in table.read():
-        device = dataclasses.replace(target("h100"), driver=entry.driver, compiler=entry.compiler)
+        device = dataclasses.replace(card, driver=entry.driver, compiler=entry.compiler)
         assert state_of(family, device, entry) == "current"
         assert hashlib.sha256(table.path.with_name(entry.source.name).read_bytes()).hexdigest() == entry.source.sha256
 
