@@ -21,7 +21,7 @@ from similarity_suite import DATA, resampled, tree_files
 
 ROOT = Path(__file__).parent.parent
 SAMPLES, SQUARE = 62_000, 31_000
-TUNING = "gemm --size 256,384,512,640 --sampler random --seed 0 --trials 100"
+TUNING = "gemm --size 256,384,512,640 --sampler random --seed 0 --trials 330"
 JOBS = ("tuning", "square", "against", "memory")
 
 
