@@ -46,7 +46,7 @@ def usual_problems(family, device):
             GEMM.problem(n, dtype, layout=way) for dtype in dtypes for n, way in [(4096, "row,row"), (1025, "row,col")]
         ]
     if family is FFT:
-        kinds = [(4096, "complex64"), (1009, "complex64"), (2**20, "complex64"), (48000, "float32"), (127, "float32")]
+        kinds = [(n, "complex64") for n in (1009, 1024, 4096, 2**16, 2**20)] + [(48000, "float32"), (127, "float32")]
         return [FFT.problem(n, dtype, 2**24 // n) for n, dtype in kinds + [(1024, "complex128")] * doubles]
     return [SIMILARITY.problem(4096), SimilarityProblem(4096, 500, 998, 900)]
 
@@ -140,7 +140,9 @@ def test_arc_multiplies_halves_on_its_matrix_engines(dtype):
 def test_arcs_subgroup_defaults_fit_their_registers(layout):
     problem = GEMM.problem(4096, layout=layout)
     config = next(config for config in GEMM.defaults(ARC, problem) if config["variant"] == "subgroup")
-    (_, usage), _ = usages(ARC, GEMM.plan(ARC, problem, config))
+    plan = GEMM.plan(ARC, problem, config)
+    assert "intel_sub_group_block_read" in plan.sources[0] or layout == "col,col"  # there, a lane has one row of A
+    (_, usage), _ = usages(ARC, plan)
     assert (usage.private_bytes, usage.shared_bytes) == (0, None)
 
 
@@ -186,4 +188,4 @@ def test_hopper_never_serialises_its_tensor_cores():
     device = target("h100")
     for plan in sampled_plans(GEMM, device):
         if "wgmma" in plan.code and compiled(device, plan.sources[-1]):
-            assert "serialized" not in nvrtc.compile_with_log(device, plan.sources[-2], "--ptxas-options=-v")[1]
+            assert "serialized" not in nvrtc.compile_with_log(device, plan.code, "--ptxas-options=-v")[1]
