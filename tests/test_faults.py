@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from broken import SIZE, Broken, Superluminal
 from support import CLI, ROOT, cli, cli_json, store
@@ -18,6 +20,7 @@ from autotune.search import builder, judge
 from autotune.search.log import TrialLog
 from autotune.search.timing import interleave
 from autotune.search.tuner import Settings, Tuner
+from autotune.search.worker import Worker
 from autotune.store.table import Table
 
 PROBLEM = GEMM.problem(SIZE)
@@ -78,6 +81,13 @@ def test_a_compiler_that_refuses_everything_stops_the_command(cpu, tuned, monkey
     done = cli("gemm", "--device", cpu.id, "--size", "64:640:64", "--budget", 2000, status=1)
     assert "expected" in done.stderr and done.stderr.count("no kernel works") == 1
     assert "Not reached" in done.stdout
+
+
+def test_a_worker_returns_arrays_of_any_layout_and_size():
+    arrays = [np.arange(2**20.0).reshape(512, -1).T, np.empty((0, 3), "f2"), np.arange(9)[::2]]
+    with closing(Worker()) as worker:
+        for sent, returned in zip(arrays, worker.call(60, list, arrays), strict=True):
+            np.testing.assert_array_equal(returned, sent, strict=True)
 
 
 def test_rivals_take_turns_so_that_drift_cancels():

@@ -12,7 +12,9 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
+
+import numpy as np
 
 from autotune.errors import Error, TrialError
 
@@ -67,7 +69,7 @@ class Worker:
         try:
             process.stdin.write(pickle.dumps(request))
             process.stdin.flush()
-            result, error = pickle.load(process.stdout)
+            result, error = _read_reply(process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             status = self.stop()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
@@ -95,6 +97,23 @@ class Worker:
         self.stop()
 
 
+def _write_reply(reply: object, pipe: IO[bytes]) -> None:
+    """Its arrays follow it, uncopied."""
+    arrays: list[pickle.PickleBuffer] = []
+    head = pickle.dumps(reply, pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
+    pickle.dump((head, [array.raw().nbytes for array in arrays]), pipe)
+    pipe.writelines(array.raw() for array in arrays)
+    pipe.flush()
+
+
+def _read_reply(pipe: Any) -> Any:
+    head, sizes = pickle.load(pipe)
+    arrays = [np.empty(size, np.uint8) for size in sizes]  # NumPy asks for huge pages, and `pickle` does not
+    if any(pipe.readinto(array) < len(array) for array in arrays):
+        raise EOFError
+    return pickle.loads(head, buffers=arrays)
+
+
 def _serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
@@ -118,8 +137,7 @@ def _serve() -> None:
             reply = None, error
         except Exception as error:
             reply = None, TrialError(f"{type(error).__name__}: {error}")
-        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)  # which writes an array without copying it
-        replies.flush()
+        _write_reply(reply, replies)
 
 
 if __name__ == "__main__":
