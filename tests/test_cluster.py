@@ -1,5 +1,6 @@
 """`--cluster` against real Dask workers on loopback. Preloaded code makes one pass for another machine, or die."""
 
+import asyncio
 import gzip
 import json
 import os
@@ -175,6 +176,30 @@ def test_distances_spread_and_survive_a_killed_worker(cluster, samples, tmp_path
     assert cluster.killed == 1 and len(kind["blocks"]) == 2 and sum(kind["blocks"]) == 10
     assert_allclose(np.load(tmp_path / "d.npy"), expected(samples), atol=1e-6)
     assert len((tmp_path / "d.samples.txt").read_text().split()) == 900 and not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("firewall", [False, True])
+def test_blocks_pass_the_scheduler_only_if_the_client_cannot_reach_a_worker(
+    cluster, samples, tmp_path, monkeypatch, firewall
+):
+    """The scheduler is in this process, so its connections pass here too."""
+    tries, relayed = [], []
+    connect, relay = distributed.core.ConnectionPool.connect, distributed.scheduler.gather_from_workers
+
+    async def guarded(pool, address, **options):
+        if firewall and isinstance(pool.server(), distributed.Client) and address != cluster.address:
+            tries.append(address)
+            await asyncio.sleep(60)
+        return await connect(pool, address, **options)
+
+    cluster.start("")
+    monkeypatch.setattr(distributed.core.ConnectionPool, "connect", guarded)
+    monkeypatch.setattr(
+        distributed.scheduler, "gather_from_workers", lambda *a, **k: relayed.append(a) or relay(*a, **k)
+    )
+    invoke("distances", *samples, "-o", tmp_path / "d.npy", "--cluster", cluster.address)
+    assert len(tries) == bool(relayed) == firewall
+    assert_allclose(np.load(tmp_path / "d.npy"), expected(samples), atol=1e-6)
 
 
 def test_distances_resume_for_the_same_inputs_only(cluster, samples, tmp_path, impatient):

@@ -48,7 +48,7 @@ def connect(cluster: str, device: str | None, note: Callable[[str], None]) -> It
 
         from autotune.cluster.crew import Crew
 
-        client = Client(address, timeout=_ANSWER_SECONDS, set_as_default=False, direct_to_workers=local or None)
+        client = Client(address, timeout=_ANSWER_SECONDS, set_as_default=False, direct_to_workers=True)
         try:
             yield Crew(client, request, note, is_local=local)
         finally:

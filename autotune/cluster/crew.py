@@ -17,6 +17,7 @@ from autotune.errors import Error, InputError
 RESUMABLE = "What was finished is kept, and the same command goes on from there"
 _JOINING_SECONDS = 7  # for a worker to appear, or to come back
 _ANSWERING_SECONDS = 60  # for one that is there to load its drivers
+_REACHING_SECONDS = 2  # for it to accept the client's own connection
 
 
 class Member:
@@ -30,12 +31,20 @@ class Member:
 
     def place(self, key: str, value: object) -> Future:
         """It stays in the worker until the future is dropped. Losing it cancels the tasks that need it."""
-        return self._client.scatter({key: value}, workers=[self.address])[key]
+        return self._client.scatter({key: value}, workers=[self.address], direct=False)[key]
 
     def send_once(self, name: Hashable, make: Callable[[], bytes]) -> Future:
         if name not in self._parcels or self._parcels[name].status != "finished":
             self._parcels[name] = self.place(new_key("parcel"), make())
         return self._parcels[name]
+
+    def is_reachable(self) -> bool:
+        """From the client. Behind a firewall or a tunnel, only the scheduler is."""
+        try:
+            self._client.sync(self._client.rpc(self.address).identity, callback_timeout=_REACHING_SECONDS)
+        except OSError:
+            return False
+        return True
 
     def call(self, function: Future, *arguments: object) -> Future:
         return self._submit(operator.call, function, *arguments)
@@ -109,6 +118,8 @@ class Crew:
         self.members = {a: self.members.get(a) or Member(self._client, a, self._question) for a in present}
         for address, member in self.members.items():
             if member.survey and member.survey.done():
+                # Dask would wait for an unreachable worker at each answer, before it asks the scheduler to relay it.
+                self._client.direct_to_workers = self._client.direct_to_workers and member.is_reachable()
                 try:
                     member.cards = member.survey.result(_JOINING_SECONDS)
                 except Exception as error:  # of an environment that we know nothing about
