@@ -8,6 +8,7 @@ import numpy as np
 
 import autotune
 from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.mma import Mma
 from autotune.store.entries import make_entry
 from autotune.store.table import Table
 
@@ -66,7 +67,7 @@ def random_config(kind, device, problem, seed):
                 continue
             if variant.least_registers > variant.register_limit and device.kind == "gpu":
                 continue
-        if kind.name == "mma" and (
+        if isinstance(variant, Mma) and (
             variant.stage_bytes > 2**13 * variant.warps or variant.registers(8) > variant.register_limit
         ):
             continue

@@ -12,7 +12,7 @@ from autotune.errors import InputError
 from autotune.kernels.family import Family, dtype_name
 from autotune.kernels.gemm.cpu import Cpu
 from autotune.kernels.gemm.cpu_skinny import CpuDirect, CpuDot
-from autotune.kernels.gemm.mma import Mma
+from autotune.kernels.gemm.mma import Mma, Shifted
 from autotune.kernels.gemm.naive import Naive
 from autotune.kernels.gemm.problem import GemmProblem, Shape, dense_problem
 from autotune.kernels.gemm.reference import GemmRig
@@ -28,7 +28,7 @@ class Gemm(Family[GemmProblem]):
     name = "gemm"
     problem_type = GemmProblem
     axes = Shape._fields
-    variants = (Wgmma, Mma, Xmx, Tiled, Repacked, Subgroup, Cpu, CpuDirect, CpuDot, Naive)
+    variants = (Wgmma, Mma, Shifted, Xmx, Tiled, Repacked, Subgroup, Cpu, CpuDirect, CpuDot, Naive)
 
     def problem(
         self,

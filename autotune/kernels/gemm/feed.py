@@ -1,6 +1,7 @@
 """The operands as tensor cores are fed them, and the passes that come first to make them so.
 
-Wide copies need lines that start on 16-byte boundaries, so a misaligned 16-bit operand is repacked.
+Wide copies need lines that start on 16-byte boundaries, so a misaligned 16-bit operand is repacked, unless the
+kernel can read it in place.
 
 In `split` precision, each float32 becomes a high and a low float16, after its row of A or column of B is scaled by a
 power of two. Runs of 16 high and 16 low parts alternate along K, so a kernel sees a float16 product of twice the depth.
@@ -38,6 +39,7 @@ class Fed(NamedTuple):
 class Feed:
     device: Device
     problem: GemmProblem
+    in_place: bool = False
 
     @property
     def split(self) -> bool:
@@ -61,10 +63,15 @@ class Feed:
     @property
     def copied(self) -> list[str]:
         """The operands that pass through a workspace."""
-        return [name for name in "ab" if self.split or (self.itemsize == 2 and name not in self.problem.aligned)]
+        repacks = self.itemsize == 2 and not self.in_place
+        return [name for name in "ab" if self.split or (repacks and name not in self.problem.aligned)]
 
     def aligned(self, name: str) -> bool:
         return name in self.copied or name in self.problem.aligned
+
+    def shifted(self, name: str) -> bool:
+        """No copy to shared memory is as narrow as 16 bits, so such lines arrive as misaligned as they were."""
+        return self.itemsize == 2 and not self.aligned(name)
 
     def seconds(self, shape: Shape) -> Number:
         if not self.copied:

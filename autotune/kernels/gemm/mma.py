@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from autotune.kernels.expr import Number, maximum, minimum, where
+from autotune.kernels.expr import Number, ceil_div, maximum, minimum, where
 from autotune.kernels.gemm.problem import ALIGNMENT, Shape
 from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Pace, register_limit
 from autotune.kernels.gemm.staging import TileCopy
@@ -16,13 +16,14 @@ _SIDES = (128, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
 
 
 class Mma(TensorVariant):
-    name = "mma"
+    name = instruction = "mma"
 
     tile_m = Parameter("rows of C in a block", _SIDES)
     warp_m = Parameter("rows of C in a warp", (64, 16, 32, 48, 80))
     tile_n = Parameter("columns of C in a block", (*_SIDES, 8))
     warp_n = Parameter("columns of C in a warp", (32, 8, 16, 24, 40, 48, 56, 64))
-    tile_k = Parameter("K in one step, high and low parts both counted", (32, 16, 64, 128))
+    slices = Parameter("groups of warps that share out a step's K", (1, 2, 4, 8))
+    tile_k = Parameter("K in one step, high and low parts both counted", (32, 16, 64, 128, 256))
     resident = Parameter("blocks that a unit holds at once", (1, 2, 3, 4))
     stages = Parameter("steps held in shared memory", (3, 2, 4, 6), detail=True)
     short_mma = Parameter("float64 instructions of depth 4 rather than 8", (0, 1), detail=True)
@@ -42,7 +43,7 @@ class Mma(TensorVariant):
 
     @cached_property
     def warps(self) -> Number:
-        return (self.tile_m // self.warp_m) * (self.tile_n // self.warp_n)
+        return (self.tile_m // self.warp_m) * (self.tile_n // self.warp_n) * self.slices
 
     @property
     def mma_k(self) -> Number:
@@ -61,7 +62,8 @@ class Mma(TensorVariant):
 
     @property
     def shared_bytes(self) -> Number:
-        return maximum(self.stages * self.stage_bytes, self.warps * self.turning_bytes)
+        meeting = self.slices * self.tile_m * (self.tile_n + 8) * self.problem.real_size
+        return maximum(self.stages * self.stage_bytes, where(self.slices > 1, meeting, self.warps * self.turning_bytes))
 
     def registers(self, mma_k: Number) -> Number:
         fragments = 2 * (self.warp_m + self.warp_n) * mma_k * self.feed.planes * self.feed.itemsize
@@ -79,7 +81,8 @@ class Mma(TensorVariant):
         # With one, NVRTC 13.0 lets a step's first float64 mma follow the last too closely, and sums go wrong at random.
         yield "two 16 x 8 blocks of sums in a warp", self.warp_m * self.warp_n >= 256
         yield "at most 16 warps", self.warps <= 16
-        yield "two instructions' depth in a step", self.tile_k >= (32 * feed.planes if feed.itemsize == 2 else 16)
+        least = 32 * feed.planes if feed.itemsize == 2 else 16
+        yield "two instructions' depth in a slice", self.tile_k >= least * self.slices
         yield "at most 32 warps in a unit", self.warps * self.resident <= 32
         yield f"at most {device.shared_bytes} bytes of shared memory", self.shared_bytes <= device.shared_bytes
         yield "float64 for short_mma", (self.short_mma == 0) | (feed.itemsize == 8)
@@ -87,6 +90,10 @@ class Mma(TensorVariant):
     def habits(self) -> Rules:
         shortest = {2: 16, 4: 8, 8: 4}[self.feed.itemsize]
         yield from self.tile_habits(self.tile_m, self.tile_n)
+        tiles = self.problem.batch * ceil_div(self.problem.m, self.tile_m) * ceil_div(self.problem.n, self.tile_n)
+        yield "slices only with few tiles", (self.slices == 1) | (tiles <= 4 * self.device.units)
+        yield "a step near the problem's depth", self.tile[2] < 2 * self.problem.k + 31
+        yield "a short loop", self.tile_k <= 128 * self.slices
         yield "few copies a thread", self.stage_bytes <= 16 * ALIGNMENT * 32 * self.warps
         yield "no spills", self.registers(shortest) <= self.register_limit
         yield "room for two stages", 2 * self.stage_bytes * self.resident <= self.device.unit_shared_bytes
@@ -123,7 +130,9 @@ class Mma(TensorVariant):
         multiplying = self.unit_seconds(self.tile_m * self.tile_n * self.tile[2]) * held_back
         together = warps * self.resident
         multiplying = multiplying * ((together + 3) // 4 * 4 / together) * (1 + 0.1 / together)
-        reading = warps * (self.warp_m + self.warp_n) * self.tile_k * feed.itemsize / 128 * clock
+        conflicts = {name: (4 if self.problem.along_k(name) else 2) if feed.shifted(name) else 1 for name in "ab"}
+        lines = self.warp_m * conflicts["a"] + self.warp_n * conflicts["b"]
+        reading = warps / self.slices * lines * self.tile_k * feed.itemsize / 128 * clock
         copying = self.stage_bytes / (48 if feed.aligned("a") and feed.aligned("b") else 32) * clock
         step = maximum(multiplying, reading + copying / 2, copying) + 0.1 * (reading + copying) + 40 * clock
         step = step * (1 + 0.06 * (self.stages == 2) + 0.2 * (self.registers(self.mma_k) + 30 > self.register_limit))
@@ -134,16 +143,18 @@ class Mma(TensorVariant):
         return feed.seconds(shape) + self.schedule_seconds(shape, Pace(step, storing), lone, room)
 
     def copy(self, operand: str) -> TileCopy:
+        feed = self.feed
         return TileCopy(
             name=operand,
             side=self.tile_m if operand == "a" else self.tile_n,
             depth=self.tile_k,
             along_k=self.problem.along_k(operand),
             transposed=False,
-            width=ALIGNMENT // self.feed.itemsize if self.feed.aligned(operand) else 1,
-            itemsize=self.feed.itemsize,
+            width=ALIGNMENT // feed.itemsize if feed.aligned(operand) or feed.shifted(operand) else 1,
+            itemsize=feed.itemsize,
             pad=self.pad(operand),
             threads=32 * self.warps,
+            shifted=feed.shifted(operand),
         )
 
     def plan(self) -> Plan:
@@ -163,3 +174,17 @@ class Mma(TensorVariant):
             shared_bytes=self.shared_bytes,
         )
         return self.around(launch)
+
+
+class Shifted(Mma):
+    """Misaligned lines are put right as fragments are read. That is slow, but a pass to repack them can be slower."""
+
+    name = "shifted"
+    in_place = True
+
+    def obstacle(self) -> str | None:
+        return super().obstacle() or (None if self.problem.itemsize == 2 else "shifted is for float16 and bfloat16")
+
+    def suits_shape(self, shape: Shape) -> Number:
+        small = (minimum(shape.m, shape.n) <= 256) | (1.0 * shape.batch * shape.m * shape.n * shape.k < 1e9)
+        return small & any(map(self.feed.shifted, "ab"))

@@ -198,6 +198,10 @@ class Scheduled(GemmVariant):
         widest = ALIGNMENT // self.problem.real_size
         return widest if tile_n % widest == 0 else 1
 
+    def threads_across(self, threads: int) -> int:
+        """How many of a block's threads share a row of its tile, where they write one element each."""
+        return max(count for count in (1, 2, 4, 8, 16, 32) if count <= threads and self.tile[1] % count == 0)
+
     def sum_launch(self) -> Launch:
         """Adds the parts of cut tiles. Tile sides are arguments, so one build serves all configs."""
         deal, (tile_m, tile_n, _) = self.any_deal, self.tile

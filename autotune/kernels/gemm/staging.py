@@ -21,6 +21,7 @@ class TileCopy:
     itemsize: int
     pad: int
     threads: int
+    shifted: bool = False  # whether a line comes in the aligned vectors that it straddles, and so lies a little late
 
     @property
     def lines(self) -> int:
@@ -28,7 +29,7 @@ class TileCopy:
 
     @property
     def length(self) -> int:
-        return self.depth if self.along_k else self.side
+        return (self.depth if self.along_k else self.side) + self.width * self.shifted
 
     @property
     def k_inner(self) -> bool:

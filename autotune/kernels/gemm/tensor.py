@@ -1,6 +1,7 @@
 """What the variants for tensor cores share."""
 
 from functools import cached_property
+from typing import ClassVar
 
 from autotune.kernels.expr import Number
 from autotune.kernels.gemm.feed import Feed
@@ -9,15 +10,17 @@ from autotune.kernels.plan import Launch, Plan
 
 
 class TensorVariant(Scheduled):
+    instruction: ClassVar[str]
+    in_place = False  # whether it reads misaligned 16-bit operands without repacking them
     staged_pitch = 40  # reals in a row of 32 on its way to C, padded against bank conflicts
 
     @cached_property
     def feed(self) -> Feed:
-        return Feed(self.device, self.problem)
+        return Feed(self.device, self.problem, self.in_place)
 
     def obstacle(self) -> str | None:
-        if self.name not in self.device.features:
-            return f"{self.name} needs {'sm_90' if self.name == 'wgmma' else 'sm_80 or later'}, through CUDA"
+        if self.instruction not in self.device.features:
+            return f"{self.name} needs {'sm_90' if self.instruction == 'wgmma' else 'sm_80 or later'}, through CUDA"
         return None if self.problem.for_tensor_cores else f"{self.name} takes float32 only in precision split or tf32"
 
     @property

@@ -52,7 +52,7 @@ class Boxes:
 
 
 class Wgmma(TensorVariant):
-    name = "wgmma"
+    name = instruction = "wgmma"
 
     tile_m = Parameter("rows of C in a block", (128, 64, 192, 256))
     groups = Parameter("warpgroups that multiply, beside the one that fetches", (2, 1, 3))
