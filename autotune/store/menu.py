@@ -27,9 +27,9 @@ from autotune.kernels.family import Family
 from autotune.kernels.space import Config, Value, fingerprint
 from autotune.store.table import Entry
 
-SHORTLIST = 24  # anchors
+SHORTLIST = 32  # anchors
 _CALIBRATED = 32  # anchors, at most
-_CHANCE, _LEAST_TRUST = 0.15, 0.25
+_CHANCE, _LEAST_TRUST = 0.15, 0.35
 
 
 def remoteness(gap: Number, place: Iterable[Number], sizes: Sequence[Number]) -> Number:
@@ -41,7 +41,7 @@ def remoteness(gap: Number, place: Iterable[Number], sizes: Sequence[Number]) ->
 
 def predicted(seconds: Number, scale: Number, remoteness: Number) -> Number:
     away = remoteness - 1
-    return seconds * scale * (1 + 0.05 * away / (away + 0.1) + 0.1 * away / (away + 8))
+    return seconds * scale * (1 + 0.05 * away / (away + 0.1) + 0.05 * away / (away + 8))
 
 
 class Offer:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from autotune.backends.device import Device
 from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum, round_up, where
 from autotune.kernels.gemm.problem import ANY_SHAPE, GemmProblem, Shape
-from autotune.kernels.gemm.schedule import LAUNCH_SECONDS
+from autotune.kernels.gemm.schedule import CACHE_BYTES, LAUNCH_SECONDS
 from autotune.kernels.gemm.variant import Arguments, matrix_arguments, matrix_count
 from autotune.kernels.plan import Integer, Launch, Pointer
 
@@ -78,8 +78,9 @@ class Feed:
             return 0.0
         m, n, k, batch = shape
         elements = 1.0 * batch * k * sum({"a": m, "b": n}[name] for name in self.copied)
-        traffic = elements * self.problem.itemsize * (1.5 + self.planes / 2)
-        return self.planes * 1.25 * LAUNCH_SECONDS + traffic / self.device.bandwidth
+        size = elements * self.problem.itemsize
+        traffic = size * ((2.8 if self.split else 1.7) + where(size > CACHE_BYTES / 2, 0.87, 0))
+        return (4.5 if self.split else 0.99) * LAUNCH_SECONDS + traffic / self.device.bandwidth
 
     @cached_property
     def depth(self) -> Number:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from autotune.kernels.expr import Number, ceil_div, maximum, minimum, where
+from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
 from autotune.kernels.gemm.problem import ALIGNMENT, Shape
-from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Pace, register_limit
+from autotune.kernels.gemm.schedule import MEMORY_LATENCY, Pace, register_limit, side_by_side
 from autotune.kernels.gemm.staging import TileCopy
 from autotune.kernels.gemm.tensor import TensorVariant
 from autotune.kernels.gemm.variant import OUTPUT, Arguments
@@ -30,7 +30,7 @@ class Mma(TensorVariant):
 
     def suits_shape(self, shape: Shape) -> Number:
         """Where wgmma serves, this is better only for tiles smaller than its own."""
-        small = (minimum(shape.m, shape.n) <= 64) | (1.0 * shape.batch * shape.m * shape.n * shape.k < 1e8)
+        small = (minimum(shape.m, shape.n) <= 64) | (1.0 * shape.batch * shape.m * shape.n * shape.k < 3e8)
         return small | (self.feed.itemsize > 2 or "wgmma" not in self.device.features)
 
     @property
@@ -48,6 +48,10 @@ class Mma(TensorVariant):
     @property
     def mma_k(self) -> Number:
         return 16 if self.feed.itemsize == 2 else where(self.short_mma, 4, 8)
+
+    @property
+    def least_depth(self) -> int:
+        return 32 * self.feed.planes if self.feed.itemsize == 2 else 16
 
     def pad(self, operand: str) -> int:
         """Elements added to each row in shared memory, so that a fragment's reads fall in different banks."""
@@ -81,8 +85,7 @@ class Mma(TensorVariant):
         # With one, NVRTC 13.0 lets a step's first float64 mma follow the last too closely, and sums go wrong at random.
         yield "two 16 x 8 blocks of sums in a warp", self.warp_m * self.warp_n >= 256
         yield "at most 16 warps", self.warps <= 16
-        least = 32 * feed.planes if feed.itemsize == 2 else 16
-        yield "two instructions' depth in a slice", self.tile_k >= least * self.slices
+        yield "two instructions' depth in a slice", self.tile_k >= self.least_depth * self.slices
         yield "at most 32 warps in a unit", self.warps * self.resident <= 32
         yield f"at most {device.shared_bytes} bytes of shared memory", self.shared_bytes <= device.shared_bytes
         yield "float64 for short_mma", (self.short_mma == 0) | (feed.itemsize == 8)
@@ -118,29 +121,49 @@ class Mma(TensorVariant):
             shapes = [(128, 128, 64, 32, 1), (128, 64, 32, 32, 2), (64, 64, 32, 32, 2)]
         shapes += [(32, 32, 16, 16, 2), (16, 64, 16, 16, 2), (64, 16, 16, 16, 2)]
         common = {"tile_k": 128 // self.feed.itemsize, "short_mma": int(self.feed.itemsize == 8), "stages": 4}
-        return self.launched([dict(zip(names, shape, strict=True)) | common for shape in shapes])
+        builds = [dict(zip(names, shape, strict=True)) | common for shape in shapes]
+        sliced = dict.fromkeys(names[:4], 16) | {"resident": 2, "slices": 4, "tile_k": 4 * self.least_depth}
+        return self.launched([*builds, common | sliced])
 
     def traits(self) -> Sequence[Number]:
         return [self.warps, self.warp_m * self.warp_n, self.tile_m * self.tile_n, self.shared_bytes]
 
+    def _step_work(self, shape: Shape) -> tuple[Number, Number, Number]:
+        """For a step: a block's clocks of reading fragments and of copying, and a thread's weighted copies."""
+        feed, reading, copying, copies = self.feed, 0, 0, 0
+        for name, own, side, whole in zip("ab", (self.warp_m, self.warp_n), self.tile, shape, strict=False):
+            along_k, shifted = self.problem.along_k(name), feed.shifted(name)
+            a_read = (4.7 if along_k else 2.1) if shifted else 0.2
+            reading = reading + a_read * self.warps / self.slices * own * self.tile_k * feed.itemsize / 128
+            lines, length = (side, self.tile_k) if along_k else (self.tile_k, side)
+            accesses = lines * (length / self.load_width(name) + shifted)
+            an_access = 0.34 if self.load_width(name) > 1 else 0.2
+            copying = copying + (0.96 * lines + an_access * accesses) * minimum(1, whole / side + 0.24)
+            copies = copies + accesses * (4.0 if shifted else 1) / (32 * self.warps)
+        return reading, copying, copies
+
     def seconds(self, shape: Shape) -> Number:
-        device, feed, warps = self.device, self.feed, self.warps
-        clock = 1e-6 / device.clock_mhz
-        held_back = 1.5 if feed.itemsize < 8 and "wgmma" in device.features else 1.0
-        multiplying = self.unit_seconds(self.tile_m * self.tile_n * self.tile[2]) * held_back
-        together = warps * self.resident
-        multiplying = multiplying * ((together + 3) // 4 * 4 / together) * (1 + 0.1 / together)
-        conflicts = {name: (4 if self.problem.along_k(name) else 2) if feed.shifted(name) else 1 for name in "ab"}
-        lines = self.warp_m * conflicts["a"] + self.warp_n * conflicts["b"]
-        reading = warps / self.slices * lines * self.tile_k * feed.itemsize / 128 * clock
-        copying = self.stage_bytes / (48 if feed.aligned("a") and feed.aligned("b") else 32) * clock
-        step = maximum(multiplying, reading + copying / 2, copying) + 0.1 * (reading + copying) + 40 * clock
-        step = step * (1 + 0.06 * (self.stages == 2) + 0.2 * (self.registers(self.mma_k) + 30 > self.register_limit))
-        storing = self.tile_m * self.tile_n * (0.14 if "c" in self.problem.aligned else 0.34) * clock
-        lone_step = maximum(step * 3 / warps, MEMORY_LATENCY / 2 / (self.stages - 1))
-        lone = Pace(lone_step, 0.45 * MEMORY_LATENCY + 0.52 * storing)
-        room = self.room(32 * warps, minimum(self.register_limit, self.registers(self.mma_k) + 30), self.shared_bytes)
-        return feed.seconds(shape) + self.schedule_seconds(shape, Pace(step, storing), lone, room)
+        device, feed, warps, (reading, copying, copies) = self.device, self.feed, self.warps, self._step_work(shape)
+        clock, area, prologue = 1e-6 / device.clock_mhz, self.tile_m * self.tile_n, copies * self.stages
+        wanted = self.registers(self.mma_k) + (32 if self.in_place else 16)
+        room = self.room(32 * warps, minimum(self.register_limit, wanted), self.shared_bytes)
+        together = warps * self.company(shape, room)
+        held_back = 3.1 if feed.itemsize < 8 and "wgmma" in device.features else 1.0
+        multiplying = self.unit_seconds(area * self.tile[2]) * held_back * round_up(together, 4) / together
+        step = side_by_side(multiplying, (reading + copying) * clock) + 0.34 * copies * warps * clock
+        busy = Pace(
+            step * (1 + 0.13 * (self.stages == 2) + 0.038 * (wanted > self.register_limit)),
+            (area * (0.11 + 0.067 * self.slices * (self.slices > 1)) + warps * (70 + prologue)) * clock,
+        )
+        storing = area / warps * (0.83 if "c" in self.problem.aligned else 0.99) + 100 * (self.slices > 1)
+        lone = Pace(
+            maximum((120 + 2.8 * reading / warps + 17 * copies) * clock, 0.49 * MEMORY_LATENCY / (self.stages - 1)),
+            0.53 * MEMORY_LATENCY + (storing + 10 * prologue) * clock,
+        )
+        return feed.seconds(shape) + self.schedule_seconds(shape, busy, lone, room)
+
+    def load_width(self, operand: str) -> int:
+        return ALIGNMENT // self.feed.itemsize if self.feed.aligned(operand) or self.feed.shifted(operand) else 1
 
     def copy(self, operand: str) -> TileCopy:
         feed = self.feed
@@ -150,7 +173,7 @@ class Mma(TensorVariant):
             depth=self.tile_k,
             along_k=self.problem.along_k(operand),
             transposed=False,
-            width=ALIGNMENT // feed.itemsize if feed.aligned(operand) or feed.shifted(operand) else 1,
+            width=self.load_width(operand),
             itemsize=feed.itemsize,
             pad=self.pad(operand),
             threads=32 * self.warps,

@@ -33,7 +33,7 @@ def register_limit(device: Device, threads: Number) -> Number:
 def side_by_side(first: Number, second: Number) -> Number:
     """The time of two kinds of work that overlap, though never wholly."""
     longer, shorter = maximum(first, second), minimum(first, second)
-    return longer + 0.5 * shorter * shorter / longer
+    return longer + 0.35 * shorter * shorter / longer
 
 
 class Pace(NamedTuple):
@@ -137,30 +137,43 @@ class Scheduled(GemmVariant):
 
         The constants here and in the variants' `seconds` are fitted to the H100's `benchmarks/timings.json.gz`.
         """
-        deal, (tile_m, tile_n, _), device = self.deal(shape), self.tile, self.device
-        (m, n, k, batch), itemsize = shape, self.problem.itemsize
+        deal = self.deal(shape)
 
         def longest_queue(workers: Number, pace: Pace) -> Number:
             whole, share = deal.steps * pace.step + pace.job, deal.share * pace.step + pace.job * (1 + self.stream_k)
             return ceil_div(deal.whole, workers) * whole + ceil_div(deal.shares, workers) * share
 
         # A kernel that starts early takes room wherever it comes free, so some units get more than their share.
-        turns = ceil_div(deal.whole, self.workers)
-        crowding = where((deal.cut < 1) & (turns > 1) & (turns < room), 0.15 * self.early_start / maximum(turns, 1), 0)
-        compute = side_by_side(longest_queue(self.workers, busy) * (1 + crowding), longest_queue(self.slots, lone))
-        touched = 1.2 * itemsize * batch * (m * k + k * n + m * n)
-        fetched = (0.21 * k * (m * deal.tiles_n + n * deal.tiles_m) + 1.6 * m * n) * batch * itemsize
-        memory = maximum(where(touched > CACHE_BYTES, touched, 0), fetched) / device.bandwidth
-        parts = 1.5 * self.problem.real_size * tile_m * tile_n * (deal.shares + deal.cut * self.stream_k)
-        summing = where(deal.cut > 0, 1.5 * LAUNCH_SECONDS + parts / device.bandwidth, 0)
-        return LAUNCH_SECONDS * (1.5 - 0.5 * self.early_start) + side_by_side(compute, memory) + summing
+        turns, cramped = ceil_div(deal.jobs, self.workers), 2 * deal.jobs > self.workers * room
+        crowding = where(cramped & (turns < room) & (deal.cut < 1), 0.41 * self.early_start / turns, 0)
+        working = longest_queue(self.workers, busy) * (1 + crowding)
+        compute = side_by_side(working, longest_queue(self.workers * room, lone))
+        memory = self._memory_seconds(shape, deal)
+        starting = 0.81 + where(self.early_start, 0.17 * minimum(1, deal.jobs / self.workers) + 0.075 * cramped, 0.32)
+        summing = where(deal.cut > 0, self._summing_seconds(shape, deal), 0)
+        return starting * LAUNCH_SECONDS + maximum(compute, memory) + 0.42 * minimum(compute, memory) + summing
+
+    def _memory_seconds(self, shape: Shape, deal: Deal) -> Number:
+        (m, n, k, batch), itemsize = shape, self.problem.itemsize
+        touched = 1.0 * itemsize * batch * (m * k + k * n + m * n)
+        written = m * n * (1.3 if "c" in self.problem.aligned else 1.7)
+        fetched = (0.19 * k * (m * deal.tiles_n + n * deal.tiles_m) + written) * batch * itemsize
+        return maximum(where(touched > CACHE_BYTES, touched, 0), fetched) / self.device.bandwidth
+
+    def _summing_seconds(self, shape: Shape, deal: Deal) -> Number:
+        area = 0.91 * shape.m * shape.n / (deal.tiles_m * deal.tiles_n) + 0.45 * self.tile[0] * self.tile[1]
+        traffic = self.problem.real_size * area * (deal.shares + deal.cut * (1.06 + self.stream_k))
+        starting = 1.9 - 0.16 * self.early_start + 0.0038 * deal.steps / deal.share
+        return starting * LAUNCH_SECONDS + traffic / self.device.bandwidth
+
+    def company(self, shape: Shape, room: Number) -> Number:
+        """The blocks that the busiest unit runs side by side."""
+        return minimum(room, ceil_div(self.deal(shape).jobs, self.workers))
 
     def room(self, threads: Number, registers: Number, shared_bytes: Number) -> Number:
         """The blocks that a unit can hold, which may be more than a config asks for."""
-        device = self.device
-        return minimum(
-            device.unit_shared_bytes // (shared_bytes + 1024), device.unit_registers // (threads * registers)
-        )
+        by_memory = self.device.unit_shared_bytes // (shared_bytes + 1024)
+        return maximum(1, minimum(by_memory, self.device.unit_registers // (threads * round_up(registers, 8))))
 
     @property
     def workers(self) -> Number:

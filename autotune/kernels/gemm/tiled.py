@@ -14,7 +14,7 @@ from autotune.kernels.space import Parameter, Rules, Value
 _SIDES = (128, 4, 8, 16, 32, 48, 64, 80, 96, 112, 144, 160, 192, 256)
 _INTEL_REGISTERS = 96  # of 128: its compiler spills well before they are all in use
 _AMD_REGISTERS = 200  # of 256, likewise
-_SMALL_PRODUCT = 4e7  # multiply-adds
+_SMALL_PRODUCT = 2e8  # multiply-adds
 _THREAD_SIDES = (8, 1, 2, 4, 6, 10, 12, 16)
 
 
@@ -60,11 +60,12 @@ class Tiled(Scheduled):
         return self.problem.along_k("a") or self.problem.along_k("b")
 
     def suits_shape(self, shape: Shape) -> Number:
-        """Against tensor cores, it has a chance where memory sets the pace, or they would wait for a repacking."""
+        """Against tensor cores, it has a chance where memory sets the pace, or they would wait for a split."""
         outclassed = self.problem.for_tensor_cores and "mma" in self.device.features
-        repacks = self.problem.precision == "split" or (self.problem.itemsize == 2 and self.problem.aligned[:2] != "ab")
-        small = repacks & (1.0 * shape.batch * shape.m * shape.n * shape.k < _SMALL_PRODUCT)
-        return super().suits_shape(shape) & where(outclassed, (minimum(*shape[:3]) <= 16) | small, True)
+        split = self.problem.precision == "split"
+        thin = minimum(*shape[:3]) <= (128 if split else 16)
+        small = split & (1.0 * shape.batch * shape.m * shape.n * shape.k < _SMALL_PRODUCT)
+        return super().suits_shape(shape) & where(outclassed, thin | small, True)
 
     def k_inner(self, operand: str) -> Number:
         return self.problem.along_k(operand) & (self.transpose == 0)
@@ -165,42 +166,62 @@ class Tiled(Scheduled):
     def traits(self) -> Sequence[Number]:
         return [self.threads, self.thread_m * self.thread_n, self.tile_m * self.tile_n, self.shared_bytes]
 
-    def _step_instructions(self) -> tuple[Number, Number, Number]:
-        """For a thread's step: the issue slots, the slots that shared memory is busy for, and the copies."""
+    def _step_instructions(self, shape: Shape) -> tuple[Number, Number]:
+        """For a thread's step: the issue slots, and the slots that shared memory is busy for."""
         device, problem, depth = self.device, self.problem, self.tile_k // self.slices
-        issued = depth * self.thread_m * self.thread_n * device.peak("float32") / device.peak(problem.dtype)
-        issued = issued * (1 + 0.19 * (self.k_inner("a") | self.k_inner("b")))  # registers are in no good order then
-        banked, copies = 1.5 * depth * (self.thread_m + self.thread_n) * problem.real_size / 4, 0
-        for name, side, mine in (("a", self.tile_m, self.thread_m), ("b", self.tile_n, self.thread_n)):
-            along_k, width = problem.along_k(name), self.load_width(name)
-            reads = depth * mine / where(self.k_inner(name), self.widest, self.run(name))
-            loads, turned = side * self.tile_k / self.threads / width, along_k & (self.transpose == 1)
+        thin_m, thin_n = (self.thin_edges * tile // own * self.run(name) for name, tile, own in self._sides)
+        rows = where(shape.m <= thin_m, self.run("a"), self.thread_m)
+        columns = where((shape.m > thin_m) & (shape.n <= thin_n), self.run("b"), self.thread_n)
+        disorder = 0.17 * (self.k_inner("a") | self.k_inner("b"))  # of registers among their banks
+        issued = depth * rows * columns * (1 + disorder) * device.peak("float32") / device.peak(problem.dtype)
+        banked = 1.17 * depth * (rows + columns) * problem.real_size / 4
+        for (name, side, _), own, whole in zip(self._sides, (rows, columns), shape, strict=False):
+            along_k, width, loads = problem.along_k(name), self.load_width(name), self._loads(name)
+            reads = depth * own / where(self.k_inner(name), self.widest, self.run(name))
+            turned = along_k & (self.transpose == 1)
             stores = loads * where(turned, width, 1) * where(along_k & (self.pad == 0), 4, 1)
             short_lines = 0 if along_k else maximum(0, 32 - side) * self.tile_k / self.threads
-            issued += 0.5 * reads + 8 * loads + 2 * stores * (self.async_copy == 0)
-            banked += 0.36 * reads + stores * where(turned & (self.async_copy == 1), 8.7, 1.5) + 13 * short_lines
-            copies += loads
-        return issued, banked, copies
+            issued = issued + 1.6 * reads + 4.8 * loads + 1.7 * stores * (self.async_copy == 0)
+            copying = where(turned, where(self.async_copy, 16, 3.2), 8.9) * stores + 7.0 * short_lines
+            banked = banked + 4.1 * reads * self.k_inner(name) + copying * minimum(1, whole / side + 0.078)
+        return issued, banked
+
+    @property
+    def _sides(self) -> list[tuple[str, Number, Number]]:
+        """Each operand, with its side in a tile and in a thread."""
+        return [("a", self.tile_m, self.thread_m), ("b", self.tile_n, self.thread_n)]
+
+    def _loads(self, operand: str) -> Number:
+        """For a thread's step."""
+        return self.tile["ab".index(operand)] * self.tile_k / self.threads / self.load_width(operand)
+
+    @property
+    def _wanted_registers(self) -> Number:
+        """What a compiler takes if it may."""
+        fragments = sum(4 * own * self.k_inner(name) for name, _, own in self._sides)
+        return self.least_registers + 32 + fragments + 20 * (self.async_copy == 0)
 
     def seconds(self, shape: Shape) -> Number:
-        device, (issued, banked, copies) = self.device, self._step_instructions()
+        device, (issued, banked) = self.device, self._step_instructions(shape)
         warps, clock = self.threads / device.lanes, 1e-6 / device.clock_mhz
-        together, slot = warps * self.resident, clock * self.threads / device.fma_per_clock
-        fragments = 2 * (self.thread_m * self.k_inner("a") + self.thread_n * self.k_inner("b"))
-        spilled = maximum(0, (self.least_registers + fragments + copies / 2) / self.register_limit - 1)
-        waste = 1.07 + 0.04 * self.thin_edges + 0.1 * (self.stages == 1) + 0.13 * (self.async_copy == 0) * self.can_copy
+        room = self.room(self.threads, minimum(self.register_limit, self._wanted_registers), self.shared_bytes)
+        blocks, copies = self.company(shape, room), self._loads("a") + self._loads("b")
+        waste = 1.0 + 0.045 * (self.stages == 1) + 0.078 * (self.async_copy == 0) * self.can_copy
         waste += 0.3 * ("block_reads" in device.features)  # the fastest known kernels for Arc use no local memory
-        waste = waste * (1 + 1.1 * spilled)
-        storing = 0.054 * (1 + self.slices) + 0.45 * ("c" not in self.problem.aligned)
+        waste = waste + 0.23 * maximum(0, self._wanted_registers / self.register_limit - 1)
+        waste = waste + 0.14 / (warps * blocks) + 0.068 / blocks  # in waits that no other warp or block fills
+        uneven = round_up(warps * blocks, 4) / (warps * blocks)
+        area, prologue = self.tile_m * self.tile_n, copies * self.stages
         busy = Pace(
-            side_by_side(issued * round_up(together, 4) / together, banked) * waste * slot,
-            (self.tile_m * self.tile_n * storing * self.problem.real_size / 4 + warps * (51 + 1.7 * copies)) * clock,
+            side_by_side(issued * uneven, banked) * waste * self.threads / device.fma_per_clock * clock,
+            (0.019 * area * self.slices * self.problem.real_size + warps * (42 + prologue)) * clock,
         )
-        latency = where(self.async_copy, 0.4, 1) * MEMORY_LATENCY / maximum(1, self.stages - 1)
+        latency = 0.36 * MEMORY_LATENCY / maximum(1, self.stages - 1)
+        storing = 20 * area / self.threads + 2.5 * self.thread_m * self.thread_n
         lone = Pace(
-            maximum(0.73 * issued * waste * clock, latency), (23 * self.thread_m * self.thread_n + 36 * copies) * clock
+            maximum(0.53 * issued * waste * clock, latency) + 12 * clock,
+            (290 + storing + 4.0 * prologue + 1.09 * issued) * clock,
         )
-        room = self.room(self.threads, minimum(self.register_limit, self.least_registers + 30), self.shared_bytes)
         return self.schedule_seconds(shape, busy, lone, room)
 
     def copy(self, operand: str) -> TileCopy:
