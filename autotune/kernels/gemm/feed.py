@@ -79,7 +79,7 @@ class Feed:
         m, n, k, batch = shape
         elements = 1.0 * batch * k * sum({"a": m, "b": n}[name] for name in self.copied)
         size = elements * self.problem.itemsize
-        traffic = size * ((2.8 if self.split else 1.7) + where(size > CACHE_BYTES / 2, 0.87, 0))
+        traffic = size * ((2.8 if self.split else 1.7) + where(size > CACHE_BYTES / 2, 0.85, 0))
         return (4.5 if self.split else 0.99) * LAUNCH_SECONDS + traffic / self.device.bandwidth
 
     @cached_property
