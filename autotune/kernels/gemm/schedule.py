@@ -132,12 +132,12 @@ class Scheduled(GemmVariant):
         yield "a tile order only with many tiles", (self.band == 8) | (deal.tiles_m * deal.tiles_n > self.slots)
         yield "an early start only where it exists", (self.early_start == 0) | ("overlap" in self.device.features)
 
-    def schedule_seconds(self, shape: Shape, busy: Pace, lone: Pace, room: Number) -> Number:
-        """From a job's pace on a busy unit and where latency rules, and the blocks that a unit has `room` for.
+    def schedule_seconds(self, shape: Shape, busy: Pace, lone: Pace, room: Number = None) -> Number:
+        """From a job's pace on a busy unit and where latency rules, and any `room` for more blocks on a unit.
 
         The constants here and in the variants' `seconds` are fitted to the H100's `benchmarks/timings.json.gz`.
         """
-        deal = self.deal(shape)
+        deal, room = self.deal(shape), maximum(1, self.slots // self.workers) if room is None else room
 
         def longest_queue(workers: Number, pace: Pace) -> Number:
             whole, share = deal.steps * pace.step + pace.job, deal.share * pace.step + pace.job * (1 + self.stream_k)

@@ -81,7 +81,7 @@ class Subgroup(XeVariant):
         issued = products + where(narrow, 30 * lanes, 4 * reads) + 10
         step = maximum(issued, cache) * waste / (device.clock_mhz * 1e6)
         lone_step = maximum(2 * step, MEMORY_LATENCY * where(narrow, lanes / 2, 1))
-        return self.schedule_seconds(shape, Pace(step, 0), Pace(lone_step, 2 * MEMORY_LATENCY), 0)
+        return self.schedule_seconds(shape, Pace(step, 0), Pace(lone_step, 2 * MEMORY_LATENCY))
 
     def plan(self) -> Plan:
         launch = Launch(

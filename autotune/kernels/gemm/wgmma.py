@@ -178,7 +178,7 @@ class Wgmma(TensorVariant):
         )
         crowding = 0.1 * minimum(1, filled) + where(2 * filled > room, 0.076, 0)
         starting = 0.44 * (self.cluster - 1) + where(self.early_start, crowding, 0.37)
-        return feed.seconds(shape) + starting * LAUNCH_SECONDS + self.schedule_seconds(shape, busy, lone, self.resident)
+        return feed.seconds(shape) + starting * LAUNCH_SECONDS + self.schedule_seconds(shape, busy, lone)
 
     def boxes(self, operand: str) -> Boxes:
         side, width, sharers = (self.tile_m, _SWIZZLE, 1) if operand == "a" else (self.tile_n, self.box, self.cluster)

@@ -79,7 +79,7 @@ class Xmx(XeVariant):
         storing = self.subgroup_m * self.subgroup_n * clock
         packing = LAUNCH_SECONDS + 5.0 * shape.batch * shape.k * (shape.m + shape.n + _SQUARE) / device.bandwidth
         lone = Pace(maximum(step, MEMORY_LATENCY), 2 * MEMORY_LATENCY)
-        return packing + self.schedule_seconds(shape, Pace(step, storing), lone, 0)
+        return packing + self.schedule_seconds(shape, Pace(step, storing), lone)
 
     def plan(self) -> Plan:
         k, steps = ANY_SHAPE.k, self.any_deal.steps
