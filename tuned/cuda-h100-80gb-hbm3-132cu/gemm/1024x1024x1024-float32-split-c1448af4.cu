@@ -1,0 +1,407 @@
+// gemm 1024x1024x1024 float32 split
+// variant=wgmma tile_m=128 groups=2 tile_n=64 tile_k=64 resident=1 cluster=2 box=64 stages=8 split_k=1 stream_k=0
+// band=8 early_start=0
+// for NVIDIA H100 80GB HBM3
+//
+// peaks: 128 blocks of 256 threads
+//   k=1024 early_start=0 ldb=1024 step_b=1048576 side_b=1024 matrices_b=1 pitch_b=1024 blocks_b=128 cuts_b=4
+// split: 1280 blocks of 256 threads
+//   k=1024 early_start=0 ldb=1024 step_b=1048576 side_b=1024 matrices_b=1 pitch_b=1024 blocks_b=256 cuts_b=4 lda=1024 step_a=1048576 side_a=1024 matrices_a=1 pitch_a=2048 blocks_a=1024 cuts_a=0
+// gemm: 128 blocks of 384 threads, 206976 bytes of shared memory
+//   last_a=0 last_b=0 jobs=64 exponents_step_a=0 exponents_step_b=0 ldc=1024 step_c=1048576 m=1024 n=1024 k=1024 tiles_m=4 tiles_n=16 steps=32 whole=64 share=32 stride=32 cut_steps=0 band=8 early_start=0
+// sum_parts: 0 blocks of 256 threads, 4096 bytes of shared memory
+//   ldc=1024 step_c=1048576 m=1024 n=1024 k=1024 tiles_m=4 tiles_n=16 steps=32 whole=64 share=32 stride=32 cut_steps=0 band=8 early_start=0 tile_m=256 tile_n=64 teams=1 blocks_a_tile=16
+// workspace packed_a: 4194304 bytes
+// workspace exponents_a: 4096 bytes
+// workspace peaks_a: 0 bytes
+// workspace packed_b: 4194304 bytes
+// workspace exponents_b: 4096 bytes
+// workspace peaks_b: 16384 bytes
+// workspace parts: 0 bytes
+
+#define GLOBAL
+#define SHARED
+#define INLINE __device__ __forceinline__
+#define THREAD ((int)threadIdx.x)
+#define BLOCK ((int)blockIdx.x)
+#define BLOCKS ((int)gridDim.x)
+#define BARRIER() __syncthreads()
+#define atomic_add atomicAdd
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long int64;
+#define UNROLL _Pragma("unroll")
+
+// Arrays hold `element`s (float32); arithmetic is done in `real`.
+typedef float element, element1;
+typedef float2 element2;
+typedef float4 element4;
+typedef float real, real1;
+typedef float2 real2;
+typedef float4 real4;
+#define widen(x) (x)
+#define narrow(x) (x)
+
+// For an operand whose lines run across K: the largest magnitude of each row of A or column of B, in each of `cuts`
+// parts of K. A block takes 32 of them and one part.
+extern "C" __global__ void __launch_bounds__(256)
+peaks(
+    const int k, const int early_start, const element* b, const int64 ldb,
+    const int64 step_b, ushort* packed_b, int* exponents_b, uint* peaks_b,
+    const int side_b, const int matrices_b, const int pitch_b, const int blocks_b,
+    const int cuts_b) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+  if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+  enum { WARPS = 8 };
+  __shared__ uint found[WARPS][32];
+  const int warp = THREAD / 32, lane = THREAD % 32;
+  uint block = BLOCK;
+  if (block < blocks_b) {
+    const uint strips = (side_b + 31) / 32, cut = block / strips % cuts_b, matrix = block / strips / cuts_b;
+    const int x = block % strips * 32 + lane, share = (k - 1) / cuts_b + 1, end = min(k, (int)(cut + 1) * share);
+    const float* const from = b + matrix * step_b + min(x, side_b - 1);
+    uint peak = 0;
+    _Pragma("unroll 16") for (int y = cut * share + warp; y < end; y += WARPS) peak = max(peak, isfinite(from[y * ldb]) ? as_uint(fabsf(from[y * ldb])) : 0);
+    found[warp][lane] = peak;
+    BARRIER();
+    UNROLL for (int other = 0; other < WARPS; other++) peak = max(peak, found[other][lane]);
+    if (warp == 0 && x < side_b) peaks_b[((int64)matrix * cuts_b + cut) * side_b + x] = peak;
+    return;
+  }
+}
+
+// The power of two to divide by, which brings the largest magnitude to between 2^14 and 2^15.
+INLINE int exponent_for(uint peak) { return max((int)(peak >> 23) - 127 - 14, -126); }
+
+// x / 2^exponent as a high and a low float16. The product is high*high + high*low + low*high, so Inf and NaN go in the
+// low part: there they meet only the other side's high part, which has that side's sign and is zero only if it is.
+INLINE ushort2 halves(float x, int exponent) {
+  const float scaled = x * as_float(127 - exponent << 23);
+  const float rough = isfinite(x) ? fmaxf(fabsf(scaled), x == 0 ? 0 : 0x1p-24f) : 1;
+  ushort2 parts;
+  float high;
+  asm("cvt.rn.f16.f32 %0, %2; cvt.f32.f16 %1, %0;" : "=h"(parts.x), "=f"(high) : "f"(copysignf(rough, x)));
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(parts.y) : "f"(scaled - high));
+  return parts;
+}
+
+// Two neighbours' high parts go to `to`, and their low parts `apart` further on.
+INLINE void put(ushort* to, int64 apart, ushort2 first, ushort2 second) {
+  *(uint*)to = first.x | (uint)second.x << 16;
+  *(uint*)(to + apart) = first.y | (uint)second.y << 16;
+}
+
+// Splits A and B. Runs of 16 high and 16 low parts alternate along K, which is filled up with zeros to a whole run.
+extern "C" __global__ void __launch_bounds__(256)
+split(
+    const int k, const int early_start, const element* b, const int64 ldb,
+    const int64 step_b, ushort* packed_b, int* exponents_b, uint* peaks_b,
+    const int side_b, const int matrices_b, const int pitch_b, const int blocks_b,
+    const int cuts_b, const element* a, const int64 lda, const int64 step_a,
+    ushort* packed_a, int* exponents_a, uint* peaks_a, const int side_a,
+    const int matrices_a, const int pitch_a, const int blocks_a, const int cuts_a) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+  if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+  enum { THREADS = 256, WARPS = THREADS / 32, DEPTH = 64 };
+  const int warp = THREAD / 32, lane = THREAD % 32, filled = (k + 15) / 16 * 16;
+  uint block = BLOCK;
+  if (block < blocks_b) {
+    // A block takes 64 places along the lines and DEPTH lines, the last ones first: they may still be in the cache.
+    const uint strips = (side_b + 63) / 64, layers = (k + DEPTH - 1) / DEPTH, matrix = block / strips / layers;
+    const int x = block % strips * 64 + 2 * lane, top = (layers - 1 - block / strips % layers) * DEPTH + warp;
+    if (x >= side_b) return;
+    float held[DEPTH / WARPS][2];
+    int exponents[2];
+    UNROLL for (int e = 0; e < 2; e++) {
+      const int place = min(x + e, side_b - 1);
+      UNROLL for (int i = 0, y = top; i < DEPTH / WARPS; i++, y += WARPS) held[i][e] = y < k ? b[matrix * step_b + y * ldb + place] : 0;
+      uint peak = 0;
+      for (int cut = 0; cut < cuts_b; cut++) peak = max(peak, peaks_b[((int64)matrix * cuts_b + cut) * side_b + place]);
+      exponents[e] = exponent_for(peak);
+    }
+    UNROLL for (int e = 0; e < 2; e++) {
+      if (top == 0 && x + e < side_b) exponents_b[(int64)matrix * side_b + x + e] = exponents[e];
+    }
+    UNROLL for (int i = 0, y = top; i < DEPTH / WARPS; i++, y += WARPS) {
+      ushort* const to = packed_b + ((int64)matrix * 2 * filled + y + y / 16 * 16) * pitch_b + x;
+      if (y < filled) put(to, 16 * (int64)pitch_b, halves(held[i][0], exponents[0]), halves(held[i][1], exponents[1]));
+    }
+    return;
+  }
+  block -= blocks_b;
+  if (block < blocks_a) {
+    // A block takes one line, and reads it twice: for its largest magnitude, then from the cache.
+    __shared__ uint found[WARPS];
+    const float* const from = a + block / side_a * step_a + block % side_a * lda;
+    uint peak = 0;
+    _Pragma("unroll 8") for (int x = THREAD; x < k; x += THREADS) peak = max(peak, isfinite(from[x]) ? as_uint(fabsf(from[x])) : 0);
+    peak = __reduce_max_sync(~0u, peak);
+    if (lane == 0) found[warp] = peak;
+    BARRIER();
+    const int exponent = exponent_for(__reduce_max_sync(~0u, found[lane % WARPS]));
+    if (THREAD == 0) exponents_a[block] = exponent;
+    for (int first = 2 * THREAD; first < filled; first += 8 * THREADS) {
+      float held[4][2];
+      UNROLL for (int i = 0; i < 8; i++) {
+        const int x = first + i / 2 * 2 * THREADS + i % 2;
+        held[i / 2][i % 2] = x < k ? from[x] : 0;
+      }
+      UNROLL for (int i = 0, x = first; i < 4; i++, x += 2 * THREADS) {
+        if (x < filled) put(packed_a + (int64)block * pitch_a + (x + x / 16 * 16), 16, halves(held[i][0], exponent), halves(held[i][1], exponent));
+      }
+    }
+    return;
+  }
+}
+
+struct __align__(64) TensorMap { int64 opaque[16]; };
+INLINE void await(uint barrier, uint phase) {
+  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+      :: "r"(barrier), "r"(phase) : "memory");
+}
+INLINE void expect(uint barrier, uint bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
+}
+// Arrives at `barrier` in the cluster's block `rank`.
+INLINE void arrive(uint barrier, uint rank) {
+  asm volatile("{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [far]; }"
+      :: "r"(barrier), "r"(rank) : "memory");
+}
+
+INLINE void fetch_a(uint to, const TensorMap& map, uint barrier, int x, int y, int matrix) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5}], [%2];"
+      :: "r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(matrix) : "memory");
+}
+
+INLINE void fetch_b(uint to, const TensorMap& map, uint barrier, int x, int y, int matrix) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%3, %4, %5}], [%2], %6;"
+      :: "r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(matrix), "h"((ushort)3) : "memory");
+}
+
+// Starts sums (64 x 64) = x (64 x 16) * y (16 x 64), plus the old sums if `add`. x and y count 16 bytes.
+INLINE void wgmma(real (&sums)[32], uint x, uint y, int add) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+      "%32, %33, p, 1, 1, 0, 1; }"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]), "+f"(sums[4]), "+f"(sums[5]), "+f"(sums[6]), "+f"(sums[7])
+      , "+f"(sums[8]), "+f"(sums[9]), "+f"(sums[10]), "+f"(sums[11]), "+f"(sums[12]), "+f"(sums[13]), "+f"(sums[14]), "+f"(sums[15])
+      , "+f"(sums[16]), "+f"(sums[17]), "+f"(sums[18]), "+f"(sums[19]), "+f"(sums[20]), "+f"(sums[21]), "+f"(sums[22]), "+f"(sums[23])
+      , "+f"(sums[24]), "+f"(sums[25]), "+f"(sums[26]), "+f"(sums[27]), "+f"(sums[28]), "+f"(sums[29]), "+f"(sums[30]), "+f"(sums[31])
+      : "l"(0x4000004000000000ull | x + 0x10000), "l"(0x4000004000000000ull | y + 0x2000000), "r"(add) : "memory");
+}
+
+// Blocks stay, and take one job after another. One thread has the copy engine keep a ring of STAGES full; GROUPS
+// warpgroups multiply from it, each STRIPS times 64 rows by TILE_N columns. A stage has two barriers, `full` and `empty`.
+// While they store one tile, the next one's first steps arrive. A CLUSTER of blocks shares a tile's rows and its B.
+extern "C" __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(384, 1)
+gemm(
+    const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map, const int last_a, const int last_b,
+    const int jobs, const int* exponents_a, const int exponents_step_a, const int* exponents_b,
+    const int exponents_step_b, element* c, const int64 ldc, const int64 step_c,
+    const real alpha, const real beta, real* parts, const int64 m,
+    const int64 n, const int64 k, const int tiles_m, const int tiles_n,
+    const int steps, const int whole, const int share, const int stride,
+    const int cut_steps, const int band, const int early_start) {
+  enum { TILE_M = 256, TILE_N = 64, TILE_K = 64, CLUSTER = 2, GROUPS = 2, STRIPS = 1 };
+  enum { STAGES = 8, A_BYTES = 16384, STAGE_BYTES = 24576 };
+  enum { OUTBOX_BYTES = 1280, OUT_WIDTH = 64, STAGED_PITCH = 40 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  char* const memory = (char*)shared_memory;
+  const uint ring = __cvta_generic_to_shared(memory), outboxes = ring + STAGES * STAGE_BYTES;
+  const uint full = outboxes + 4 * GROUPS * OUTBOX_BYTES, empty = full + 8 * STAGES;
+  const int warp = __shfl_sync(~0u, THREAD / 32, 0), lane = THREAD % 32, rank = (uint)BLOCK % CLUSTER;
+
+  if (THREAD < STAGES) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" :: "r"(full + 8 * THREAD) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(empty + 8 * THREAD), "n"(GROUPS * CLUSTER) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+  } else if (THREAD == 32) {
+    asm volatile("prefetch.tensormap [%0];" :: "l"(&a_map) : "memory");
+    asm volatile("prefetch.tensormap [%0];" :: "l"(&b_map) : "memory");
+  }
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  uint stage = 0, phase = 0;
+  const auto advance = [&] { if (++stage == STAGES) stage = 0, phase ^= 1; };
+
+  if (warp >= 4 * GROUPS) {
+    if (THREAD != 128 * GROUPS) return;
+    for (int job = BLOCK / CLUSTER; job < jobs; job += BLOCKS / CLUSTER) {
+      const bool cut = job >= whole;
+      const int end = cut ? min((job - whole + 1) * share, cut_steps) : steps;
+      for (int at = cut ? (job - whole) * share : 0, next; at < end; at = next) {
+        const int skipped = cut ? (uint)at / stride : 0, tile = min(job, whole) + skipped, part = job - whole + skipped;
+        next = min(end, (skipped + 1) * stride);
+        const int first = at - skipped * stride, count = min(next - at, steps - first);
+        // Tiles are numbered down bands of rows, so that blocks that run together share operands in the cache.
+        const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), place = tile - matrix * tiles_m * tiles_n;
+        const uint top = place / (uint)(band * tiles_n) * band, height = min((uint)band, tiles_m - top), within = place - top * tiles_n;
+        const int64 row = (int64)(top + within % height) * TILE_M, column = (int64)(within / height) * TILE_N;
+        const int rows = min(m - row, (int64)TILE_M), columns = min(n - column, (int64)TILE_N);
+
+        asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+        if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+        _Pragma("unroll 1") for (int deep = first * TILE_K; deep < (first + count) * TILE_K; deep += TILE_K, advance()) {
+          await(empty + 8 * stage, phase ^ 1);
+          expect(full + 8 * stage, STAGE_BYTES);
+          UNROLL for (int box = 0; box < 1; box++) {
+            fetch_a(ring + stage * STAGE_BYTES + box * 16384, a_map, full + 8 * stage,
+                deep + box * 64, row + rank * (TILE_M / CLUSTER), min((int)matrix, last_a));
+          }
+          UNROLL for (int box = 0; box < 1; box++) {
+            fetch_b(ring + stage * STAGE_BYTES + A_BYTES + box * 8192 + rank * 4096, b_map, full + 8 * stage,
+                column + box * 64, deep + rank * 32, min((int)matrix, last_b));
+          }
+        }
+      }
+    }
+    for (int i = 0; i < STAGES; i++, advance()) await(empty + 8 * stage, phase ^ 1);  // the other block still arrives here
+  } else {
+    const auto release = [&](uint done) { if (THREAD % 128 < CLUSTER) arrive(empty + 8 * done, THREAD % 128); };
+    const uint first_x = (ring % 0x40000 + warp / 4 * 8192) / 16, first_y = (ring % 0x40000 + A_BYTES) / 16;
+    real* const staged = (real*)(memory + STAGES * STAGE_BYTES + warp * OUTBOX_BYTES);
+    for (int job = BLOCK / CLUSTER; job < jobs; job += BLOCKS / CLUSTER) {
+      const bool cut = job >= whole;
+      const int end = cut ? min((job - whole + 1) * share, cut_steps) : steps;
+      for (int at = cut ? (job - whole) * share : 0, next; at < end; at = next) {
+        const int skipped = cut ? (uint)at / stride : 0, tile = min(job, whole) + skipped, part = job - whole + skipped;
+        next = min(end, (skipped + 1) * stride);
+        const int first = at - skipped * stride, count = min(next - at, steps - first);
+        // Tiles are numbered down bands of rows, so that blocks that run together share operands in the cache.
+        const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), place = tile - matrix * tiles_m * tiles_n;
+        const uint top = place / (uint)(band * tiles_n) * band, height = min((uint)band, tiles_m - top), within = place - top * tiles_n;
+        const int64 row = (int64)(top + within % height) * TILE_M, column = (int64)(within / height) * TILE_N;
+        const int rows = min(m - row, (int64)TILE_M), columns = min(n - column, (int64)TILE_N);
+
+        asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+        if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+        // Tensor cores round sums toward zero, so each step's are added up outside them.
+        real sums[STRIPS][TILE_N / 2] = {}, partial[STRIPS][TILE_N / 2];
+        _Pragma("unroll 1") for (int step = 0; step < count; step++, advance()) {
+          const uint x = first_x + stage * (STAGE_BYTES / 16), y = first_y + stage * (STAGE_BYTES / 16);
+          await(full + 8 * stage, phase);
+          asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+          wgmma(partial[0], x + 0, y + 128, 0);
+          wgmma(partial[0], x + 4, y + 384, 1);
+          wgmma(partial[0], x + 2, y + 0, 1);
+          wgmma(partial[0], x + 6, y + 256, 1);
+          wgmma(partial[0], x + 0, y + 0, 1);
+          wgmma(partial[0], x + 4, y + 256, 1);
+          asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+          asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+          release(stage);
+          UNROLL for (int i = 0; i < STRIPS * TILE_N / 2; i++) {
+            asm volatile("" : "+f"(partial[i % STRIPS][i / STRIPS]) :: "memory");
+            sums[i % STRIPS][i / STRIPS] += partial[i % STRIPS][i / STRIPS];
+          }
+        }
+
+        UNROLL for (int strip = 0; strip < STRIPS; strip++) {
+          const int top = rank * (TILE_M / CLUSTER) + (warp / 4 * STRIPS + strip) * 64 + warp % 4 * 16, left = 0;
+          if (top >= rows) continue;
+          UNROLL for (int i = 0; i < TILE_N / 2; i++) {
+            const int y = min(top + lane / 4 + i / 2 % 2 * 8, rows - 1), x = min(left + i / 4 * 8 + lane % 4 * 2 + i % 2, columns - 1);
+            const int exponent = exponents_a[(int64)matrix * exponents_step_a + row + y] + exponents_b[(int64)matrix * exponents_step_b + column + x];
+            sums[strip][i] = sums[strip][i] * as_float(127 + exponent / 2 << 23) * as_float(127 + exponent - exponent / 2 << 23);
+          }
+          if (cut) {
+            real* const mine = parts + (int64)part * TILE_M * TILE_N + (top + lane / 4) * TILE_N + (left + lane % 4 * 2);
+            UNROLL for (int i = 0; i < TILE_N / 2; i += 2) {
+              real* const to = mine + i % 4 * 4 * TILE_N + i / 4 * 8;
+              if (i % 4 * 4 < rows - top - lane / 4 && i / 4 * 8 < columns - left - lane % 4 * 2) {
+                { real2 v; v.x = sums[strip][i]; v.y = sums[strip][i + 1]; __stwb((real2*)(to), v); }
+              }
+            }
+          } else if (beta == 0 && n % 2 == 0) {
+            element* const mine = c + (matrix * step_c + row * ldc + column) + (top + lane / 4) * ldc + (left + lane % 4 * 2);
+            UNROLL for (int i = 0; i < TILE_N / 2; i += 2) {
+              element* const to = mine + i % 4 * 4 * ldc + i / 4 * 8;
+              if (i % 4 * 4 < rows - top - lane / 4 && i / 4 * 8 < columns - left - lane % 4 * 2) {
+                const real pair[2] = {alpha * sums[strip][i], alpha * sums[strip][i + 1]};
+                { element2 v; v.x = narrow(pair[0]); v.y = narrow(pair[1]); __stwb((element2*)(to), v); }
+              }
+            }
+          } else {
+            UNROLL for (int i = 0; i < (TILE_N + 31) / 32 * 2; i++) {
+              const int y = top + i % 2 * 8, x = i / 2 * 32;
+              __syncwarp();
+              UNROLL for (int j = 0; j < 32; j += 8) {
+                if (x + j < TILE_N) { real2 v; v.x = sums[strip][(x + j) / 2 + i % 2 * 2]; v.y = sums[strip][(x + j) / 2 + i % 2 * 2 + 1]; *(SHARED real2*)(staged + lane / 4 * STAGED_PITCH + j + lane % 4 * 2) = v; }
+              }
+              __syncwarp();
+              const int lines = x + lane < min(TILE_N, columns - left) ? min(8, rows - y) : 0;
+              element* to = c + (matrix * step_c + (row + y) * ldc + column) + (left + x + lane);
+              if (beta == 0) {
+                real held[8];
+                UNROLL for (int line = 0; line < 8; line++) held[line] = staged[line * STAGED_PITCH + lane];
+                UNROLL for (int line = 0; line < 8; line++, to += ldc) if (line < lines) *to = narrow(alpha * held[line]);
+              } else {
+                _Pragma("unroll 1") for (int line = 0; line < lines; line++, to += ldc) {
+                  *to = narrow(fma(beta, widen(*to), alpha * staged[line * STAGED_PITCH + lane]));
+                }
+              }
+            }
+          }
+        }
+      }
+    }
+  }
+}
+
+// Adds the parts of each cut tile, always in the same order, and writes C.
+// Where parts are many, `teams` of threads take every so-manyth one and then meet in shared memory.
+extern "C" __global__ void __launch_bounds__(256)
+sum_parts(
+    element* c, const int64 ldc, const int64 step_c, const real alpha,
+    const real beta, real* parts, const int64 m, const int64 n,
+    const int64 k, const int tiles_m, const int tiles_n, const int steps,
+    const int whole, const int share, const int stride, const int cut_steps,
+    const int band, const int early_start, const int tile_m, const int tile_n,
+    const int teams, const int blocks_a_tile) {
+  enum { THREADS = 256, WIDTH = 4 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  real* const meeting = (real*)shared_memory;
+  const int skipped = BLOCK / blocks_a_tile, tile = whole + skipped;
+  // Tiles are numbered down bands of rows, so that blocks that run together share operands in the cache.
+  const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), place = tile - matrix * tiles_m * tiles_n;
+  const uint top = place / (uint)(band * tiles_n) * band, height = min((uint)band, tiles_m - top), within = place - top * tiles_n;
+  const int64 row = (int64)(top + within % height) * tile_m, column = (int64)(within / height) * tile_n;
+  const int rows = min(m - row, (int64)tile_m), columns = min(n - column, (int64)tile_n);
+  const int members = THREADS / teams, team = THREAD / members;
+  const int i = (BLOCK % blocks_a_tile * members + THREAD % members) * WIDTH, y = i / tile_n, x = i % tile_n;
+  const bool inside = y < rows && x < columns;
+  const int first = skipped * stride / share + skipped, last = (skipped * stride + steps - 1) / share + skipped;
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+  if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+  real total[WIDTH] = {0};
+  if (inside) {
+    _Pragma("unroll 4") for (int part = first + team; part <= last; part += teams) {
+      real more[WIDTH];
+      { const real4 v = *(GLOBAL const real4*)(parts + (int64)part * tile_m * tile_n + i); more[0] = v.x; more[1] = v.y; more[2] = v.z; more[3] = v.w; }
+      UNROLL for (int e = 0; e < WIDTH; e++) total[e] += more[e];
+    }
+  }
+  UNROLL for (int e = 0; e < WIDTH; e++) meeting[e * THREADS + THREAD] = total[e];
+  BARRIER();
+  if (inside && team == 0) {
+    for (int other = 1; other < teams; other++) {
+      UNROLL for (int e = 0; e < WIDTH; e++) total[e] += meeting[e * THREADS + other * members + THREAD];
+    }
+    GLOBAL element* const to = c + (matrix * step_c + row * ldc + column) + y * ldc + x;
+    if (beta == 0 && x + 4 <= columns) {
+      UNROLL for (int e = 0; e < 4; e++) total[e] *= alpha;
+      { element4 v; v.x = narrow(total[0]); v.y = narrow(total[1]); v.z = narrow(total[2]); v.w = narrow(total[3]); __stwb((element4*)(to), v); }
+    } else {
+      UNROLL for (int e = 0; e < 4; e++) {
+        if (x + e < columns) to[e] = narrow(beta == 0 ? alpha * total[e] : fma(beta, widen(to[e]), alpha * total[e]));
+      }
+    }
+  }
+}
