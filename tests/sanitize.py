@@ -12,6 +12,7 @@ from support import integers, random_config, runnable
 
 from autotune.backends.discovery import open_device, select
 from autotune.kernels.arrays import from_bits, to_bits
+from autotune.kernels.expr import round_up
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import LAYOUTS
 
@@ -34,7 +35,8 @@ def check(context, problem, plan):
 
 
 def main(name):
-    cupy.cuda.set_allocator(None)
+    grain = 16 if name == "shifted" else 1  # the sanitizer counts all of a vector of which `cp.async` takes a part
+    cupy.cuda.set_allocator(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(round_up(size, grain)), 0))
     device, runs = select("cuda"), 0
     (kind,) = [kind for kind in GEMM.variants if kind.name == name]
     numbers = runnable(kind, device)

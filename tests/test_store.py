@@ -186,6 +186,10 @@ def test_shipped_tables_match_the_templates(family, card):
         assert hashlib.sha256(table.path.with_name(entry.source.name).read_bytes()).hexdigest() == entry.source.sha256
 
 
+def test_the_shipped_tables_are_small():
+    assert 0 < sum(file.stat().st_size for file in ROOT.glob("tuned/*h100*/*/*")) < 5e6
+
+
 def test_calling_imports_no_tuner(cpu):
     script = f"""
 import sys, numpy, autotune
