@@ -36,6 +36,17 @@ def _binary(symbol: str, *, swapped: bool = False) -> Callable[["Expr", Number],
     return lambda left, right: Expr(symbol, right, left) if swapped else Expr(symbol, left, right)
 
 
+def _folding(symbol: str, neutral: int) -> Callable[["Expr", Number], Number]:
+    """For `+` and `*`. Models are evaluated for each new size, and many of their terms are switched off by a zero."""
+
+    def apply(left: "Expr", right: Number) -> Number:
+        if type(right) is int and right in (0, neutral):
+            return left if right == neutral else 0
+        return Expr(symbol, left, right)
+
+    return apply
+
+
 class Expr:
     """An operation on operands, or, with none, the name of a size."""
 
@@ -45,9 +56,9 @@ class Expr:
     def __init__(self, symbol: str, *operands: Number) -> None:
         self.symbol, self.operands = symbol, operands
 
-    __add__, __radd__ = _binary("+"), _binary("+", swapped=True)
+    __add__ = __radd__ = _folding("+", 0)
+    __mul__ = __rmul__ = _folding("*", 1)
     __sub__, __rsub__ = _binary("-"), _binary("-", swapped=True)
-    __mul__, __rmul__ = _binary("*"), _binary("*", swapped=True)
     __truediv__, __rtruediv__ = _binary("/"), _binary("/", swapped=True)
     __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", swapped=True)
     __mod__, __rmod__ = _binary("%"), _binary("%", swapped=True)

@@ -15,6 +15,7 @@ It uses only operations that IEEE 754 rounds exactly, so every language makes th
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,8 +41,12 @@ def remoteness(gap: Number, place: Iterable[Number], sizes: Sequence[Number]) ->
 
 
 def predicted(seconds: Number, scale: Number, remoteness: Number) -> Number:
+    return seconds * _markup(scale, remoteness)
+
+
+def _markup(scale: Number, remoteness: Number) -> Number:
     away = remoteness - 1
-    return seconds * scale * (1 + 0.05 * away / (away + 0.1) + 0.05 * away / (away + 8))
+    return scale * (1 + 0.05 * away / (away + 0.1) + 0.05 * away / (away + 8))
 
 
 class Offer:
@@ -158,7 +163,8 @@ class Menu:
         sizes = {axis: getattr(problem, axis) for axis in self.family.axes}
         bids: dict[Offer, Bid] = {}
         for anchor, away in self._shortlist(sizes):
+            markup = _markup(anchor.scale, away)
             for offer in anchor.offers:
                 if offer not in bids:
-                    bids[offer] = Bid(predicted(offer.evaluate(sizes), anchor.scale, away), offer.config, anchor)
-        return sorted(bids.values(), key=lambda bid: bid.seconds)
+                    bids[offer] = Bid(offer.evaluate(sizes) * markup, offer.config, anchor)
+        return sorted(bids.values(), key=attrgetter("seconds"))

@@ -92,9 +92,14 @@ class Scheduled(GemmVariant):
         streamed = maximum(ceil_div(last_wave * steps, self.slots), ceil_div(steps, self.split_k))
         split = ceil_div(steps, minimum(self.split_k, self.slots // maximum(last_wave, 1)))
         share = where(self.stream_k, streamed, split)
-        cut = where(share < steps, last_wave, 0)
+        cut = where(self.split_k > 1, where(share < steps, last_wave, 0), 0)
         stride = where(self.stream_k, steps, ceil_div(steps, share) * share)
-        return Deal(tiles_m, tiles_n, steps, tiles - cut, cut, share, stride, ceil_div(cut * stride, share))
+        shares = where(self.split_k > 1, ceil_div(cut * stride, share), 0)
+        return Deal(tiles_m, tiles_n, steps, tiles - cut, cut, share, stride, shares)
+
+    def deal_of(self, shape: Shape) -> Deal:
+        """The same, but parts of one expression share it."""
+        return self.any_deal if shape is ANY_SHAPE else self.deal(shape)
 
     @cached_property
     def own_deal(self) -> Deal:
@@ -137,7 +142,7 @@ class Scheduled(GemmVariant):
 
         The constants here and in the variants' `seconds` are fitted to the H100's `benchmarks/timings.json.gz`.
         """
-        deal, room = self.deal(shape), maximum(1, self.slots // self.workers) if room is None else room
+        deal, room = self.deal_of(shape), maximum(1, self.slots // self.workers) if room is None else room
 
         def longest_queue(workers: Number, pace: Pace) -> Number:
             whole, share = deal.steps * pace.step + pace.job, deal.share * pace.step + pace.job * (1 + self.stream_k)
@@ -145,7 +150,7 @@ class Scheduled(GemmVariant):
 
         # A kernel that starts early takes room wherever it comes free, so some units get more than their share.
         turns, cramped = ceil_div(deal.jobs, self.workers), 2 * deal.jobs > self.workers * room
-        crowding = where(cramped & (turns < room) & (deal.cut < 1), 0.42 * self.early_start / turns, 0)
+        crowding = self.early_start * where(cramped & (turns < room) & (deal.cut < 1), 0.42 / turns, 0)
         working = longest_queue(self.workers, busy) * (1 + crowding)
         compute = side_by_side(working, longest_queue(self.workers * room, lone))
         memory = self._memory_seconds(shape, deal)
@@ -168,7 +173,7 @@ class Scheduled(GemmVariant):
 
     def company(self, shape: Shape, room: Number) -> Number:
         """The blocks that the busiest unit runs side by side."""
-        return minimum(room, ceil_div(self.deal(shape).jobs, self.workers))
+        return minimum(room, ceil_div(self.deal_of(shape).jobs, self.workers))
 
     def room(self, threads: Number, registers: Number, shared_bytes: Number) -> Number:
         """The blocks that a unit can hold, which may be more than a config asks for."""

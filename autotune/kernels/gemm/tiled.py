@@ -169,9 +169,9 @@ class Tiled(Scheduled):
     def _step_instructions(self, shape: Shape) -> tuple[Number, Number]:
         """For a thread's step: the issue slots, and the slots that shared memory is busy for."""
         device, problem, depth = self.device, self.problem, self.tile_k // self.slices
-        thin_m, thin_n = (self.thin_edges * tile // own * self.run(name) for name, tile, own in self._sides)
-        rows = where(shape.m <= thin_m, self.run("a"), self.thread_m)
-        columns = where((shape.m > thin_m) & (shape.n <= thin_n), self.run("b"), self.thread_n)
+        thin_m, thin_n = (tile // own * self.run(name) for name, tile, own in self._sides)
+        rows = where(self.thin_edges * (shape.m <= thin_m), self.run("a"), self.thread_m)
+        columns = where(self.thin_edges * ((shape.m > thin_m) & (shape.n <= thin_n)), self.run("b"), self.thread_n)
         disorder = 0.17 * (self.k_inner("a") | self.k_inner("b"))  # of registers among their banks
         issued = depth * rows * columns * (1 + disorder) * device.peak("float32") / device.peak(problem.dtype)
         banked = 1.14 * depth * (rows + columns) * problem.real_size / 4
