@@ -1,6 +1,6 @@
 """What new shapes cost the host: `python benchmarks/dispatch_cost.py DEVICE`.
 
-The table's 1,000 entries are made up from the defaults, since only their number matters here.
+The table's 1,000 entries are made up, of the shipped kernels where the device has some, and else of the defaults.
 """
 
 import importlib
@@ -17,6 +17,7 @@ import autotune
 from autotune.backends.device import Device
 from autotune.backends.discovery import select
 from autotune.kernels.gemm.family import GEMM
+from autotune.paths import resource as resource_folder
 from autotune.store.dispatch import choose
 from autotune.store.entries import make_entry
 from autotune.store.table import Table
@@ -31,9 +32,11 @@ def sides() -> list[int]:
 
 
 def fill(table: Table, device: Device) -> None:
-    entries = []
+    shipped = Table(resource_folder("tuned"), device.key, GEMM).read() if device.kind == "gpu" else []
+    winners, entries = [entry.config for entry in shipped if entry.problem.kind == ("float32", "ieee")], []
     for problem in (GEMM.problem(sides()) for _ in range(ENTRIES)):
-        config = chance.choice(list(itertools.islice(GEMM.defaults(device, problem), 6)))
+        valid = (config for config in chance.sample(winners, len(winners)) if GEMM.plan(device, problem, config))
+        config = next(valid, None) or chance.choice(list(itertools.islice(GEMM.defaults(device, problem), 6)))
         entries.append(
             make_entry(GEMM, device, problem, config, GEMM.variant(device, problem, config).estimate(), 0, 0)[0]
         )

@@ -6,6 +6,8 @@ Division of whole numbers is only ever applied to those that are not negative, w
 """
 
 import operator
+import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial, reduce
 from typing import Any
@@ -30,6 +32,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "?": lambda condition, then, otherwise: then if condition else otherwise,
 }
 _PYTHON = {"min": "{1} if {1} < {0} else {0}", "max": "{1} if {1} > {0} else {0}", "?": "{1} if {0} else {2}"}
+_STEP = re.compile(r"\bv\d+")
+_LONGEST_INLINE = 400  # characters, which keeps nesting within what Python parses
 
 
 def _binary(symbol: str, *, swapped: bool = False) -> Callable[["Expr", Number], "Expr"]:
@@ -109,18 +113,22 @@ class Formula:
             return names[value]
 
         result = name(value)
-        body = "".join(f"{step} = {code}; " for code, step in steps.items())
-        parameters = "".join(f"c{place}, " for place in range(len(constants)))
-        self._function = partial(_define(f"def formula({parameters}sizes): {body}return {result}"), *constants)
+        self._function = partial(_define((*steps, result), len(constants)), *constants)
 
     def __call__(self, sizes: Mapping[str, int]) -> Any:
         return self._function(sizes)
 
 
 @lru_cache(maxsize=256)
-def _define(code: str) -> Any:
+def _define(steps: tuple[str, ...], constants: int) -> Any:
+    """The last step is the result. One that is used once is written where it is used, which is faster."""
+    uses, texts, body = Counter(_STEP.findall(" ".join(steps))), dict[str, str](), ""
+    for place, step in enumerate(steps):
+        name, code = f"v{place}", _STEP.sub(lambda found: texts[found[0]], step)
+        inline = uses[name] <= 1 and len(code) < _LONGEST_INLINE
+        texts[name], body = (f"({code})", body) if inline else (name, f"{body}{name} = {code}; ")
     scope: dict[str, Any] = {}
-    exec(code, scope)
+    exec(f"def formula({''.join(f'c{place}, ' for place in range(constants))}sizes): {body}return {texts[name]}", scope)
     return scope["formula"]
 
 

@@ -79,8 +79,8 @@ class Feed:
         m, n, k, batch = shape
         elements = 1.0 * batch * k * sum({"a": m, "b": n}[name] for name in self.copied)
         size = elements * self.problem.itemsize
-        traffic = size * ((2.8 if self.split else 1.7) + where(size > CACHE_BYTES / 2, 0.85, 0))
-        return (4.5 if self.split else 0.99) * LAUNCH_SECONDS + traffic / self.device.bandwidth
+        traffic = size * ((2.6 if self.split else 1.6) + where(size > CACHE_BYTES / 2, 0.98, 0))
+        return (4.5 if self.split else 0.96) * LAUNCH_SECONDS + traffic / self.device.bandwidth
 
     @cached_property
     def depth(self) -> Number:
@@ -93,8 +93,8 @@ class Feed:
             lines, length = self.problem.lines(name, ANY_SHAPE._replace(k=self.depth))
             array, pitch, step = name, Expr(f"ld{name}"), Expr(f"step_{name}")
             matrices = matrix_count(name)
-            if name in self.copied:  # long lines start on cache lines
-                array, pitch = f"packed_{name}", round_up(length, where(length > 256, 64, 8))
+            if name in self.copied:  # all but the shortest lines start on cache lines
+                array, pitch = f"packed_{name}", round_up(length, where(length > 32, 64, 8))
                 step = where(matrices > 1, lines * pitch, 0)
             operands[name] = Fed(array, side, lines, length, matrices, pitch, step)
         return operands

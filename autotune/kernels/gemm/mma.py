@@ -133,12 +133,12 @@ class Mma(TensorVariant):
         feed, reading, copying, copies = self.feed, 0, 0, 0
         for name, own, side, whole in zip("ab", (self.warp_m, self.warp_n), self.tile, shape, strict=False):
             along_k, shifted = self.problem.along_k(name), feed.shifted(name)
-            a_read = (4.8 if along_k else 2.1) if shifted else 0.2
+            a_read = (5.1 if along_k else 2.8) if shifted else 0.2
             reading = reading + a_read * self.warps / self.slices * own * self.tile_k * feed.itemsize / 128
             lines, length = (side, self.tile_k) if along_k else (self.tile_k, side)
             accesses = lines * (length / self.load_width(name) + shifted)
-            an_access = 0.34 if self.load_width(name) > 1 else 0.2
-            copying = copying + (0.94 * lines + an_access * accesses) * minimum(1, whole / side + 0.25)
+            an_access = 0.29 if self.load_width(name) > 1 else 0.19
+            copying = copying + (1.04 * lines + an_access * accesses) * minimum(1, whole / side + 0.24)
             copies = copies + accesses * (4.0 if shifted else 1) / (32 * self.warps)
         return reading, copying, copies
 
@@ -149,17 +149,17 @@ class Mma(TensorVariant):
         wanted = self.registers(self.mma_k) + 8 + 2 * self.stage_bytes // a_pass
         room = self.room(32 * warps, minimum(self.register_limit, wanted), self.shared_bytes)
         together = warps * self.company(shape, room)
-        held_back = 3.0 if feed.itemsize < 8 and "wgmma" in device.features else 1.0
+        held_back = 3.1 if feed.itemsize < 8 and "wgmma" in device.features else 1.0
         multiplying = self.unit_seconds(area * self.tile[2]) * held_back * round_up(together, 4) / together
-        step = side_by_side(multiplying, (reading + copying) * clock) + 0.24 * copies * warps * clock
+        step = side_by_side(multiplying, (reading + copying) * clock) + 0.21 * copies * warps * clock
         busy = Pace(
-            step * (1 + 0.13 * (self.stages == 2) + 0.86 * maximum(0, wanted / self.register_limit - 1.12)),
-            (area * (0.11 + 0.065 * self.slices * (self.slices > 1)) + warps * (70 + prologue)) * clock,
+            step * (1 + 0.17 * (self.stages == 2) + 0.19 * maximum(0, wanted / self.register_limit - 1.5)),
+            (area * (0.11 + 0.069 * self.slices * (self.slices > 1)) + warps * (77 + prologue)) * clock,
         )
-        storing = area / warps * (0.84 if "c" in self.problem.aligned else 0.99) + 110 * (self.slices > 1)
+        storing = area / warps * (0.55 if "c" in self.problem.aligned else 0.95) + 37 * (self.slices > 1)
         lone = Pace(
-            maximum((130 + 2.4 * reading / warps + 17 * copies) * clock, 0.5 * MEMORY_LATENCY / (self.stages - 1)),
-            0.5 * MEMORY_LATENCY + (storing + 9.9 * prologue) * clock,
+            maximum((140 + 3.8 * reading / warps + 14 * copies) * clock, 0.49 * MEMORY_LATENCY / (self.stages - 1)),
+            0.57 * MEMORY_LATENCY + (storing + 8.3 * prologue) * clock,
         )
         return feed.seconds(shape) + self.schedule_seconds(shape, busy, lone, room)
 

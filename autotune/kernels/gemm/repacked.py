@@ -34,7 +34,7 @@ class Repacked(Tiled):
     def seconds(self, shape: Shape) -> Number:
         elements = 1.0 * shape.batch * shape.k * sum({"a": shape.m, "b": shape.n}[name] for name in self.copied)
         copying = (
-            0.89 * LAUNCH_SECONDS * bool(self.copied) + 1.17 * elements * self.problem.itemsize / self.device.bandwidth
+            0.61 * LAUNCH_SECONDS * bool(self.copied) + 1.5 * elements * self.problem.itemsize / self.device.bandwidth
         )
         return copying + super().seconds(shape)
 

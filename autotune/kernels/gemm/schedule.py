@@ -154,21 +154,21 @@ class Scheduled(GemmVariant):
         working = longest_queue(self.workers, busy) * (1 + crowding)
         compute = side_by_side(working, longest_queue(self.workers * room, lone))
         memory = self._memory_seconds(shape, deal)
-        starting = 0.83 + where(self.early_start, 0.16 * minimum(1, deal.jobs / self.workers) + 0.084 * cramped, 0.32)
+        starting = 0.79 + where(self.early_start, 0.17 * minimum(1, deal.jobs / self.workers) + 0.079 * cramped, 0.32)
         summing = where(deal.cut > 0, self._summing_seconds(shape, deal), 0)
         return starting * LAUNCH_SECONDS + maximum(compute, memory) + 0.42 * minimum(compute, memory) + summing
 
     def _memory_seconds(self, shape: Shape, deal: Deal) -> Number:
         (m, n, k, batch), itemsize = shape, self.problem.itemsize
         touched = 1.0 * itemsize * batch * (m * k + k * n + m * n)
-        written = (1.3 if "c" in self.problem.aligned else 1.7) * m * n
-        cached = (0.23 * k * (m * deal.tiles_n + n * deal.tiles_m) + written) * batch * itemsize
+        written = (1.29 if "c" in self.problem.aligned else 1.7) * m * n
+        cached = (0.2 * k * (m * deal.tiles_n + n * deal.tiles_m) + written) * batch * itemsize
         return maximum(where(touched > CACHE_BYTES, touched, 0), cached) / self.device.bandwidth
 
     def _summing_seconds(self, shape: Shape, deal: Deal) -> Number:
-        area = 0.9 * shape.m * shape.n / (deal.tiles_m * deal.tiles_n) + 0.46 * self.tile[0] * self.tile[1]
-        traffic = self.problem.real_size * area * (deal.shares + deal.cut * (1.03 + self.stream_k))
-        starting = 1.9 - 0.16 * self.early_start + 0.0038 * deal.steps / deal.share
+        area = 0.69 * shape.m * shape.n / (deal.tiles_m * deal.tiles_n) + 0.57 * self.tile[0] * self.tile[1]
+        traffic = self.problem.real_size * area * (deal.shares + deal.cut * (1.3 + self.stream_k))
+        starting = 1.9 - 0.11 * self.early_start + 0.0034 * deal.steps / deal.share
         return starting * LAUNCH_SECONDS + traffic / self.device.bandwidth
 
     def company(self, shape: Shape, room: Number) -> Number:

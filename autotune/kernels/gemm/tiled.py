@@ -172,18 +172,18 @@ class Tiled(Scheduled):
         thin_m, thin_n = (tile // own * self.run(name) for name, tile, own in self._sides)
         rows = where(self.thin_edges * (shape.m <= thin_m), self.run("a"), self.thread_m)
         columns = where(self.thin_edges * ((shape.m > thin_m) & (shape.n <= thin_n)), self.run("b"), self.thread_n)
-        disorder = 0.17 * (self.k_inner("a") | self.k_inner("b"))  # of registers among their banks
+        disorder = 0.16 * (self.k_inner("a") | self.k_inner("b"))  # of registers among their banks
         issued = depth * rows * columns * (1 + disorder) * device.peak("float32") / device.peak(problem.dtype)
-        banked = 1.14 * depth * (rows + columns) * problem.real_size / 4
+        banked = 1.17 * depth * (rows + columns) * problem.real_size / 4
         for (name, side, _), own, whole in zip(self._sides, (rows, columns), shape, strict=False):
             along_k, width, loads = problem.along_k(name), self.load_width(name), self._loads(name)
             reads = depth * own / where(self.k_inner(name), self.widest, self.run(name))
             turned = along_k & (self.transpose == 1)
             stores = loads * where(turned, width, 1) * where(along_k & (self.pad == 0), 4, 1)
             short_lines = 0 if along_k else maximum(0, 32 - side) * self.tile_k / self.threads
-            issued = issued + 1.5 * reads + 4.6 * loads + 1.8 * stores * (self.async_copy == 0)
-            copying = where(turned, where(self.async_copy, 16, 3.4), 8.6) * stores + 6.9 * short_lines
-            banked = banked + 4.1 * reads * self.k_inner(name) + copying * minimum(1, whole / side + 0.084)
+            issued = issued + 1.6 * reads + 2.6 * loads + 4.3 * stores * (self.async_copy == 0)
+            copying = where(turned, where(self.async_copy, 16, 5.5), 11) * stores + 6.7 * short_lines
+            banked = banked + 4.8 * reads * self.k_inner(name) + copying * minimum(1, whole / side + 0.11)
         return issued, banked
 
     @property
@@ -206,21 +206,21 @@ class Tiled(Scheduled):
         warps, clock = self.threads / device.lanes, 1e-6 / device.clock_mhz
         room = self.room(self.threads, minimum(self.register_limit, self._wanted_registers), self.shared_bytes)
         blocks, copies = self.company(shape, room), self._loads("a") + self._loads("b")
-        waste = 1.0 + 0.046 * (self.stages == 1) + 0.078 * (self.async_copy == 0) * self.can_copy
+        waste = 1.0 + 0.041 * (self.stages == 1) + 0.022 * (self.async_copy == 0) * self.can_copy
         waste += 0.3 * ("block_reads" in device.features)  # the fastest known kernels for Arc use no local memory
-        waste = waste + 0.23 * maximum(0, self._wanted_registers / self.register_limit - 1)
-        waste = waste + 0.14 / (warps * blocks) + 0.072 / blocks  # in waits that no other warp or block fills
+        waste = waste + 0.21 * maximum(0, self._wanted_registers / self.register_limit - 1)
+        waste = waste + 0.1 / (warps * blocks) + 0.066 / blocks  # in waits that no other warp or block fills
         uneven = round_up(warps * blocks, 4) / (warps * blocks)
         area, prologue = self.tile_m * self.tile_n, copies * self.stages
         busy = Pace(
             side_by_side(issued * uneven, banked) * waste * self.threads / device.fma_per_clock * clock,
-            (0.019 * area * self.slices * self.problem.real_size + warps * (41 + prologue)) * clock,
+            (0.02 * area * self.slices * self.problem.real_size + warps * (28 + prologue)) * clock,
         )
-        latency = 0.36 * MEMORY_LATENCY / maximum(1, self.stages - 1)
-        storing = 22 * area / self.threads + 2.2 * self.thread_m * self.thread_n
+        latency = 0.34 * MEMORY_LATENCY / maximum(1, self.stages - 1)
+        storing = 17 * area / self.threads + 0.78 * self.thread_m * self.thread_n
         lone = Pace(
-            maximum(0.53 * issued * waste * clock, latency) + 11 * clock,
-            (280 + storing + 4.0 * prologue + 1.11 * issued) * clock,
+            maximum(0.66 * issued * waste * clock, latency) + 12 * clock,
+            (170 + storing + 4.0 * prologue + 1.7 * issued) * clock,
         )
         return self.schedule_seconds(shape, busy, lone, room)
 

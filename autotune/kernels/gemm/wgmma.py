@@ -158,26 +158,26 @@ class Wgmma(TensorVariant):
         """For a step. The copy engine is slower for lines that start within a cache line, or that do not exist."""
         lengths = (0 if name in self.feed.copied else self.problem.lines(name, shape)[1] for name in "ab")
         ragged_a, ragged_b = (length % _SWIZZLE > 0 for length in lengths)
-        a_row = 0.017 + 0.023 * ragged_a + 0.017 * maximum(0, 1 - shape.m / self.tile_m)
-        straddling = 0 if self.problem.along_k("b") else where(self.tile_n % _SWIZZLE > 0, 0.9 / self.box, 0)
-        a_column = 0.014 + 0.02 * ragged_b + 0.027 * maximum(0, 1 - shape.n / self.tile_n) + straddling
-        return (a_row * self.tile_m + a_column * self.fetched_n * (1 + 0.22 * (self.cluster == 1))) * self.tile_k
+        a_row = 0.021 + 0.024 * ragged_a + 0.022 * maximum(0, 1 - shape.m / self.tile_m)
+        straddling = 0 if self.problem.along_k("b") else where(self.tile_n % _SWIZZLE > 0, 0.76 / self.box, 0)
+        a_column = 0.015 + 0.017 * ragged_b + 0.03 * maximum(0, 1 - shape.n / self.tile_n) + straddling
+        return (a_row * self.tile_m + a_column * self.fetched_n * (1 + 0.26 * (self.cluster == 1))) * self.tile_k
 
     def seconds(self, shape: Shape) -> Number:
         feed, clock, area = self.feed, 1e-6 / self.device.clock_mhz, self.tile_m * self.tile_n
-        held_back = maximum(1.0, 0.61 + 32 / self.tile_n)  # by the power limit, or by reading A for few columns
-        multiplying = self.unit_seconds(area * self.tile[2]) * held_back * (1 + 0.19 * feed.split / self.groups)
-        storing = (area * (0.027 * self.problem.itemsize if "c" in self.problem.aligned else 0.16) + 49) * clock
+        held_back = maximum(1.0, 0.7 + 32 / self.tile_n)  # by the power limit, or by reading A for few columns
+        multiplying = self.unit_seconds(area * self.tile[2]) * held_back * (1 + 0.22 * feed.split / self.groups)
+        storing = (area * (0.03 * self.problem.itemsize if "c" in self.problem.aligned else 0.17) + 50) * clock
         busy = Pace(side_by_side(multiplying, self._fetching_clocks(shape) * clock), storing)
-        lone = Pace(0.73 * MEMORY_LATENCY / (self.stages - 1), 0.81 * MEMORY_LATENCY + 0.88 * storing / self.groups)
+        lone = Pace(0.67 * MEMORY_LATENCY / (self.stages - 1), 0.87 * MEMORY_LATENCY + 0.69 * storing / self.groups)
 
         # The next kernel can start early only on units with room to spare.
         filled = minimum(self.deal_of(shape).jobs, self.slots) / self.workers
         room = maximum(
             self.resident, minimum(2, self.device.unit_shared_bytes // (self.shared_with(self.stages) + 1024))
         )
-        crowding = 0.1 * minimum(1, filled) + where(2 * filled > room, 0.076, 0)
-        starting = 0.44 * (self.cluster - 1) + where(self.early_start, crowding, 0.37)
+        crowding = 0.2 * minimum(1, filled) + where(2 * filled > room, 0.065, 0)
+        starting = 0.31 * (self.cluster - 1) + where(self.early_start, crowding, 0.5)
         return feed.seconds(shape) + starting * LAUNCH_SECONDS + self.schedule_seconds(shape, busy, lone)
 
     def boxes(self, operand: str) -> Boxes:
