@@ -1,0 +1,261 @@
+// gemm 526x22x78 bfloat16
+// variant=tiled tile_m=16 thread_m=2 tile_n=16 thread_n=4 slices=8 tile_k=64 resident=3 transpose=1 async_copy=0
+// stages=1 vector=4 pad=1 thin_edges=0 split_k=1 stream_k=0 band=8 early_start=1
+// for NVIDIA H100 80GB HBM3
+//
+// gemm: 66 blocks of 256 threads, 10240 bytes of shared memory
+//   lda=78 step_a=41028 ldb=22 step_b=1716 ldc=22 step_c=11572 m=526 n=22 k=78 tiles_m=33 tiles_n=2 steps=2 whole=66 share=2 stride=2 cut_steps=0 band=8 early_start=1
+// sum_parts: 0 blocks of 256 threads, 4096 bytes of shared memory
+//   ldc=22 step_c=11572 m=526 n=22 k=78 tiles_m=33 tiles_n=2 steps=2 whole=66 share=2 stride=2 cut_steps=0 band=8 early_start=1 tile_m=16 tile_n=16 teams=1 blocks_a_tile=1
+// workspace parts: 0 bytes
+
+#define GLOBAL
+#define SHARED
+#define INLINE __device__ __forceinline__
+#define THREAD ((int)threadIdx.x)
+#define BLOCK ((int)blockIdx.x)
+#define BLOCKS ((int)gridDim.x)
+#define BARRIER() __syncthreads()
+#define atomic_add atomicAdd
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long int64;
+#define UNROLL _Pragma("unroll")
+
+// Arrays hold `element`s (bfloat16); arithmetic is done in `real`.
+typedef ushort element, element1;
+typedef ushort2 element2;
+typedef ushort4 element4;
+typedef float real, real1;
+typedef float2 real2;
+typedef float4 real4;
+INLINE real widen(element x) { return as_float((uint)x << 16); }
+INLINE element narrow(real x) { return x != x ? 0x7fff : (as_uint(x) + 0x7fff + (as_uint(x) >> 16 & 1)) >> 16; }
+
+// A block computes a TILE_M x TILE_N tile of C, and a thread THREAD_M x THREAD_N of it, in runs of RUN_M x RUN_N
+// that are spread over the tile. While one step of TILE_K is multiplied from shared memory, later ones are on their
+// way there; while one K is multiplied from registers, the next is being read. SLICES groups of threads each take
+// DEPTH of a step, and their sums are added on the way out.
+extern "C" __global__ void __launch_bounds__(256, 3)
+gemm(
+    const element* a, const int64 lda, const int64 step_a, const element* b,
+    const int64 ldb, const int64 step_b, element* c, const int64 ldc,
+    const int64 step_c, const real alpha, const real beta, real* parts,
+    const int64 m, const int64 n, const int64 k, const int tiles_m,
+    const int tiles_n, const int steps, const int whole, const int share,
+    const int stride, const int cut_steps, const int band, const int early_start) {
+  enum { TILE_M = 16, TILE_N = 16, TILE_K = 64, SLICES = 8, DEPTH = 8 };
+  enum { THREAD_M = 2, THREAD_N = 4, RUN_M = 2, RUN_N = 4 };
+  enum { THREADS = 256, THREADS_M = 8, THREADS_N = 4 };
+  enum { STAGES = 1, A_SIZE = 1280, STAGE_SIZE = 2304 };
+  enum { STAGED_ROWS = 2, STAGED_PITCH = 20 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  real* const tiles = (real*)shared_memory;
+
+  const int slice = THREAD / (THREADS_M * THREADS_N), member = THREAD - slice * THREADS_M * THREADS_N;
+  // Neighbouring threads pair up in M, so that a vector read of either operand is a broadcast.
+  const int my_m = member / (2 * THREADS_N) * 2 + member % 2, my_n = member / 2 % THREADS_N;
+
+  const bool cut = BLOCK >= whole;
+  const int end = cut ? min((BLOCK - whole + 1) * share, cut_steps) : steps;
+  for (int at = cut ? (BLOCK - whole) * share : 0, next; at < end; at = next) {
+    const int skipped = cut ? (uint)at / stride : 0, tile = min(BLOCK, whole) + skipped, part = BLOCK - whole + skipped;
+    next = min(end, (skipped + 1) * stride);
+    const int first = at - skipped * stride, count = min(next - at, steps - first);
+    // Tiles are numbered down bands of rows, so that blocks that run together share operands in the cache.
+    const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), place = tile - matrix * tiles_m * tiles_n;
+    const uint top = place / (uint)(band * tiles_n) * band, height = min((uint)band, tiles_m - top), within = place - top * tiles_n;
+    const int64 row = (int64)(top + within % height) * TILE_M, column = (int64)(within / height) * TILE_N;
+    const int rows = min(m - row, (int64)TILE_M), columns = min(n - column, (int64)TILE_N);
+
+    const int last_depth = min(k - (int64)(first + count - 1) * TILE_K, (int64)TILE_K);
+    const int a_y = THREAD / 16, a_x = THREAD % 16 * 1, a_inside = rows - a_y;
+    const int64 a_advance = TILE_K * 2, a_skip = 32 * lda;  // bytes to the next step, and to this thread's next line
+    GLOBAL const char* a_from = (GLOBAL const char*)(a + matrix * step_a + (row + a_y) * lda + a_x) + first * a_advance;
+    SHARED real* a_to = tiles + a_x * 20 + a_y;
+    const int b_y = THREAD / 16, b_x = THREAD % 16 * 1, b_inside = columns - b_x;
+    const int64 b_advance = TILE_K * 2 * ldb, b_skip = 32 * ldb;  // bytes to the next step, and to this thread's next line
+    GLOBAL const char* b_from = (GLOBAL const char*)(b + matrix * step_b + b_y * ldb + column + b_x) + first * b_advance;
+    SHARED real* b_to = tiles + A_SIZE + b_y * 16 + b_x;
+    asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+    if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+    element a_held[4], b_held[4];
+    UNROLL for (int y = 0, i = 0; y < 16; y += 16) {
+      UNROLL for (int x = 0; x < 64; x += 16, i += 1) {
+        GLOBAL const element* const from = (GLOBAL const element*)(a_from + (count - 1) * a_advance + y / 16 * a_skip + x * 2);
+        const int existing = y < a_inside ? last_depth - a_x - x : 0;
+        UNROLL for (int e = 0; e < 1; e++) a_held[i + e] = e < existing ? from[e] : 0;
+      }
+    }
+    UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
+      UNROLL for (int x = 0; x < 16; x += 16, i += 1) {
+        GLOBAL const element* const from = (GLOBAL const element*)(b_from + (count - 1) * b_advance + y / 16 * b_skip + x * 2);
+        const int existing = b_y + y < last_depth ? b_inside - x : 0;
+        UNROLL for (int e = 0; e < 1; e++) b_held[i + e] = e < existing ? from[e] : 0;
+      }
+    }
+    UNROLL for (int y = 0, i = 0; y < 16; y += 16) {
+      UNROLL for (int x = 0; x < 64; x += 16, i += 1) {
+        UNROLL for (int e = 0; e < 1; e++) a_to[(x + e) * 20 + y] = widen(a_held[i + e]);
+      }
+    }
+    UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
+      UNROLL for (int x = 0; x < 16; x += 16, i += 1) {
+        { real1 v; v = widen(b_held[i]); *(SHARED real1*)(b_to + (y * 16 + x)) = v; }
+      }
+    }
+    BARRIER();
+
+    SHARED const real* a_mine = tiles + slice * DEPTH * 20 + my_m * RUN_M;
+    SHARED const real* b_mine = tiles + A_SIZE + slice * DEPTH * 16 + my_n * RUN_N;
+    real a_now[2][THREAD_M], b_now[2][THREAD_N], sums[THREAD_M][THREAD_N];
+    UNROLL for (int i = 0; i < THREAD_M * THREAD_N; i++) sums[i / THREAD_N][i % THREAD_N] = 0;
+    {
+      const int next = 0;
+      UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real2 v = *(SHARED const real2*)(a_mine + (next * 20 + i * THREADS_M)); a_now[next % 2][i] = v.x; a_now[next % 2][i + 1] = v.y; }
+      UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_mine + (next * 16 + i * THREADS_N)); b_now[next % 2][i] = v.x; b_now[next % 2][i + 1] = v.y; b_now[next % 2][i + 2] = v.z; b_now[next % 2][i + 3] = v.w; }
+    }
+    _Pragma("unroll 1") for (int step = 0; step < count; step++) {
+      UNROLL for (int now = 0; now < DEPTH; now++) {
+        const int next = (now + 1) % DEPTH;
+        if (next == 0) {
+          BARRIER();
+          UNROLL for (int y = 0, i = 0; y < 16; y += 16) {
+            UNROLL for (int x = 0; x < 64; x += 16, i += 1) {
+              UNROLL for (int e = 0; e < 1; e++) a_to[(x + e) * 20 + y] = widen(a_held[i + e]);
+            }
+          }
+          UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
+            UNROLL for (int x = 0; x < 16; x += 16, i += 1) {
+              { real1 v; v = widen(b_held[i]); *(SHARED real1*)(b_to + (y * 16 + x)) = v; }
+            }
+          }
+          BARRIER();
+        }
+        UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real2 v = *(SHARED const real2*)(a_mine + (next * 20 + i * THREADS_M)); a_now[next % 2][i] = v.x; a_now[next % 2][i + 1] = v.y; }
+        UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_mine + (next * 16 + i * THREADS_N)); b_now[next % 2][i] = v.x; b_now[next % 2][i + 1] = v.y; b_now[next % 2][i + 2] = v.z; b_now[next % 2][i + 3] = v.w; }
+        if (now == 0) {
+          const bool more = step + 1 < count;
+          UNROLL for (int y = 0, i = 0; y < 16; y += 16) {
+            UNROLL for (int x = 0; x < 64; x += 16, i += 1) {
+              GLOBAL const char* const from = a_from + y / 16 * a_skip + x * 2;
+              const bool wanted = more && y < a_inside;
+              if (wanted) { const element1 v = *(GLOBAL const element1*)(from); a_held[i] = v; }
+            }
+          }
+          a_from += a_advance;
+          UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
+            UNROLL for (int x = 0; x < 16; x += 16, i += 1) {
+              GLOBAL const char* const from = b_from + y / 16 * b_skip + x * 2;
+              const bool wanted = more && x < b_inside;
+              if (wanted) { const element1 v = *(GLOBAL const element1*)(from); b_held[i] = v; }
+            }
+          }
+          b_from += b_advance;
+        }
+        UNROLL for (int i = 0; i < THREAD_M; i++) {
+          UNROLL for (int turn = 0; turn < THREAD_N; turn++) {
+            const int j = i % 2 ? THREAD_N - 1 - turn : turn;  // back and forth, so that each product reuses an operand
+            sums[i][j] = fma(a_now[now % 2][i], b_now[now % 2][j], sums[i][j]);
+          }
+        }
+      }
+    }
+
+    // Vector reads put B's even columns in even registers, and vector writes would do the same to their sums, so that
+    // each multiply-add read two operands from one bank of registers. Writing neighbours swapped parts them.
+    enum { SWAP = 1 };
+    SHARED real* const staged = tiles;
+    UNROLL for (int done = 0; done < THREAD_M; done += STAGED_ROWS) {
+      BARRIER();
+      UNROLL for (int i = 0; i < STAGED_ROWS; i++) {
+        const int line = (slice * STAGED_ROWS + i / RUN_M * RUN_M) * THREADS_M + my_m * RUN_M + i % RUN_M;
+        real line_sums[THREAD_N];
+        UNROLL for (int j = 0; j < THREAD_N; j++) line_sums[j] = sums[done + i][j ^ SWAP];
+        UNROLL for (int j = 0; j < THREAD_N; j += RUN_N) { real4 v; v.x = line_sums[j]; v.y = line_sums[j + 1]; v.z = line_sums[j + 2]; v.w = line_sums[j + 3]; *(SHARED real4*)(staged + line * STAGED_PITCH + j * THREADS_N + my_n * RUN_N) = v; }
+      }
+      BARRIER();
+      if (cut) _Pragma("unroll 1") for (uint i = THREAD; i < STAGED_ROWS * THREADS_M * (TILE_N / 4); i += THREADS) {
+        const int line = i / (TILE_N / 4), y = done * THREADS_M + line, x = i % (TILE_N / 4) * 4;
+        if (y >= rows || x >= columns) continue;
+        real total[4], more[4];
+        UNROLL for (int from = 0; from < 8; from++) {
+          { const real4 v = *(SHARED const real4*)(staged + (from * STAGED_ROWS * THREADS_M + line) * STAGED_PITCH + x); more[0] = v.x; more[1] = v.y; more[2] = v.z; more[3] = v.w; }
+          UNROLL for (int e = 0; e < 4; e++) total[e] = from ? total[e] + more[e ^ SWAP] : more[e ^ SWAP];
+        }
+        { real4 v; v.x = total[0]; v.y = total[1]; v.z = total[2]; v.w = total[3]; __stwb((real4*)(parts + (int64)part * TILE_M * TILE_N + (y * TILE_N + x)), v); }
+      }
+      // C takes no vectors, so 16 threads go along a row together, at constant distances from one address.
+      if (!cut && THREAD < THREADS / 16 * 16) {
+        const int x = THREAD % 16, lines = min((int)(STAGED_ROWS * THREADS_M), rows - done * THREADS_M);
+        _Pragma("unroll 1") for (int line = THREAD / 16; line < lines; line += THREADS / 16) {
+          GLOBAL element* const to = c + (matrix * step_c + (row + done * THREADS_M + line) * ldc + column + x);
+          real held[TILE_N / 16];
+          UNROLL for (int j = 0; j < TILE_N; j += 16) {
+            real total[1], more[1];
+            UNROLL for (int from = 0; from < 8; from++) {
+              { const real1 v = *(SHARED const real1*)(staged + (from * STAGED_ROWS * THREADS_M + line) * STAGED_PITCH + (x ^ SWAP) + j); more[0] = v; }
+              UNROLL for (int e = 0; e < 1; e++) total[e] = from ? total[e] + more[e] : more[e];
+            }
+            held[j / 16] = alpha * total[0];
+          }
+          if (beta != 0) UNROLL for (int j = 0; j < TILE_N; j += 16) {
+            if (j < columns - x) held[j / 16] = fma(beta, widen(to[j]), held[j / 16]);
+          }
+          UNROLL for (int j = 0; j < TILE_N; j += 16) if (j < columns - x) to[j] = narrow(held[j / 16]);
+        }
+      }
+    }
+    BARRIER();
+  }
+}
+
+// Adds the parts of each cut tile, always in the same order, and writes C.
+// Where parts are many, `teams` of threads take every so-manyth one and then meet in shared memory.
+extern "C" __global__ void __launch_bounds__(256)
+sum_parts(
+    element* c, const int64 ldc, const int64 step_c, const real alpha,
+    const real beta, real* parts, const int64 m, const int64 n,
+    const int64 k, const int tiles_m, const int tiles_n, const int steps,
+    const int whole, const int share, const int stride, const int cut_steps,
+    const int band, const int early_start, const int tile_m, const int tile_n,
+    const int teams, const int blocks_a_tile) {
+  enum { THREADS = 256, WIDTH = 4 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  real* const meeting = (real*)shared_memory;
+  const int skipped = BLOCK / blocks_a_tile, tile = whole + skipped;
+  // Tiles are numbered down bands of rows, so that blocks that run together share operands in the cache.
+  const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), place = tile - matrix * tiles_m * tiles_n;
+  const uint top = place / (uint)(band * tiles_n) * band, height = min((uint)band, tiles_m - top), within = place - top * tiles_n;
+  const int64 row = (int64)(top + within % height) * tile_m, column = (int64)(within / height) * tile_n;
+  const int rows = min(m - row, (int64)tile_m), columns = min(n - column, (int64)tile_n);
+  const int members = THREADS / teams, team = THREAD / members;
+  const int i = (BLOCK % blocks_a_tile * members + THREAD % members) * WIDTH, y = i / tile_n, x = i % tile_n;
+  const bool inside = y < rows && x < columns;
+  const int first = skipped * stride / share + skipped, last = (skipped * stride + steps - 1) / share + skipped;
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // for the kernel before this one
+  if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+  real total[WIDTH] = {0};
+  if (inside) {
+    _Pragma("unroll 4") for (int part = first + team; part <= last; part += teams) {
+      real more[WIDTH];
+      { const real4 v = *(GLOBAL const real4*)(parts + (int64)part * tile_m * tile_n + i); more[0] = v.x; more[1] = v.y; more[2] = v.z; more[3] = v.w; }
+      UNROLL for (int e = 0; e < WIDTH; e++) total[e] += more[e];
+    }
+  }
+  UNROLL for (int e = 0; e < WIDTH; e++) meeting[e * THREADS + THREAD] = total[e];
+  BARRIER();
+  if (inside && team == 0) {
+    for (int other = 1; other < teams; other++) {
+      UNROLL for (int e = 0; e < WIDTH; e++) total[e] += meeting[e * THREADS + other * members + THREAD];
+    }
+    GLOBAL element* const to = c + (matrix * step_c + row * ldc + column) + y * ldc + x;
+    UNROLL for (int e = 0; e < 4; e++) {
+      if (x + e < columns) to[e] = narrow(beta == 0 ? alpha * total[e] : fma(beta, widen(to[e]), alpha * total[e]));
+    }
+  }
+}
