@@ -2,7 +2,7 @@
 
 Each set is one `autotune gemm` and one `autotune bench gemm`, whose JSON goes to the folder RESULTS. Winners go to
 $AUTOTUNE_TUNED. The DeepBench set reads the shape list that $DEEPBENCH_SAMPLE names. A cliff set must come first
-of its dtype, with no shipped table in reach, so that dispatch has only the sizes that the set tuned.
+of its dtype, so that dispatch has only the shipped table and the sizes that the set tuned.
 """
 
 import contextlib
@@ -35,9 +35,9 @@ class Set(NamedTuple):
 
 
 SETS = {
-    "cliff-float32": Set(f"--size {CLIFF_TUNED}", 60, f"--size {CLIFF}"),
-    "cliff-float16": Set(f"--dtype float16 --size {CLIFF_TUNED}", 30, f"--dtype float16 --size {CLIFF}"),
-    "cliff-float64": Set(f"--dtype float64 --size {CLIFF_TUNED},{HALF_SECTOR}", 42, f"--dtype float64 --size {CLIFF}"),
+    "cliff-float32": Set(f"--size {CLIFF_TUNED}", 26, f"--size {CLIFF}"),
+    "cliff-float16": Set(f"--dtype float16 --size {CLIFF_TUNED}", 24, f"--dtype float16 --size {CLIFF}"),
+    "cliff-float64": Set(f"--dtype float64 --size {CLIFF_TUNED},{HALF_SECTOR}", 28, f"--dtype float64 --size {CLIFF}"),
     "sweep-float32": Set(f"--size {SWEEP}", 80),
     "deepbench-float32": Set(f"--shapes {os.environ.get('DEEPBENCH_SAMPLE')}", 190),
     "split-float32": Set("--precision split --size 2048,4096,4097,8192", 20),
