@@ -1,5 +1,6 @@
 """Where templates, tables and caches are, and how files there are replaced."""
 
+import functools
 import os
 import uuid
 from pathlib import Path
@@ -9,6 +10,7 @@ import platformdirs
 PathLike = str | os.PathLike[str]
 
 
+@functools.cache
 def resource(name: str) -> Path:
     """`templates` or `tuned`: inside the package when installed from a wheel, else beside it in the checkout."""
     package = Path(__file__).parent

@@ -1,6 +1,7 @@
 """What new shapes cost the host: `python benchmarks/dispatch_cost.py DEVICE`.
 
 The table's 1,000 entries are made up, of the shipped kernels where the device has some, and else of the defaults.
+For a target that is not here, such as `h100`, only the choosing is timed.
 """
 
 import importlib
@@ -16,6 +17,7 @@ from pathlib import Path
 import autotune
 from autotune.backends.device import Device
 from autotune.backends.discovery import select
+from autotune.backends.targets import TARGETS, target
 from autotune.kernels.gemm.family import GEMM
 from autotune.paths import resource as resource_folder
 from autotune.store.dispatch import choose
@@ -70,11 +72,13 @@ def growth(device: Device, root: Path) -> None:
 
 
 def main() -> None:
-    device = select(sys.argv[1])
+    name = sys.argv[1]
+    device = target(name) if name in TARGETS else select(name)
     with tempfile.TemporaryDirectory() as folder:
         fill(Table(Path(folder), device.key, GEMM), device)
         choosing(device, Path(folder))
-        growth(device, Path(folder))
+        if name not in TARGETS:
+            growth(device, Path(folder))
 
 
 if __name__ == "__main__":

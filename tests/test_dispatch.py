@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, cli, cli_json, edit, store
 
 from autotune.backends.targets import target
-from autotune.kernels.expr import Evaluator, Formula
+from autotune.kernels.expr import Evaluator, formula
 from autotune.kernels.gemm.family import GEMM
 from autotune.store import menu
 from autotune.store.dispatch import choose, menu_for
@@ -77,7 +77,7 @@ def test_a_formula_a_walk_and_plain_numbers_agree():
         variant = GEMM.variant(DEVICE, entry.problem, entry.config)
         shape = entry.problem.shape._make(round(2 ** chance.uniform(0, 13)) for _ in range(4))
         forecast, sizes = variant.forecast(), shape._asdict()
-        assert Formula(forecast)(sizes) == Evaluator(sizes)(forecast) == variant.seconds(shape)
+        assert formula(forecast)(sizes) == Evaluator(sizes)(forecast) == variant.seconds(shape)
 
 
 def test_show_says_why(cpu, tuned):

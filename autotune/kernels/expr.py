@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 Number = Any  # a number, a NumPy column of them, or an Expr
+Formula = Callable[[Mapping[str, int]], Any]  # of the sizes
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -92,31 +93,24 @@ class Evaluator:
         return self._known[value]
 
 
-class Formula:
+def formula(value: Number) -> Formula:
     """An expression as straight-line Python, for evaluating often. Those that differ only in numbers share code."""
+    names: dict[Expr, str] = {}
+    constants: list[Number] = []
+    steps: dict[str, str] = {}  # the name of each piece of code
 
-    __slots__ = ("_function",)
+    def name(value: Number) -> str:
+        if type(value) is not Expr:
+            constants.append(value)
+            return f"c{len(constants) - 1}"
+        if value not in names:
+            form = _PYTHON.get(value.symbol, f"{{0}} {value.symbol} {{1}}")
+            code = form.format(*map(name, value.operands)) if value.operands else f"sizes[{value.symbol!r}]"
+            names[value] = steps.setdefault(code, f"v{len(steps)}")
+        return names[value]
 
-    def __init__(self, value: Number) -> None:
-        names: dict[Expr, str] = {}
-        constants: list[Number] = []
-        steps: dict[str, str] = {}  # the name of each piece of code
-
-        def name(value: Number) -> str:
-            if type(value) is not Expr:
-                constants.append(value)
-                return f"c{len(constants) - 1}"
-            if value not in names:
-                form = _PYTHON.get(value.symbol, f"{{0}} {value.symbol} {{1}}")
-                code = form.format(*map(name, value.operands)) if value.operands else f"sizes[{value.symbol!r}]"
-                names[value] = steps.setdefault(code, f"v{len(steps)}")
-            return names[value]
-
-        result = name(value)
-        self._function = partial(_define((*steps, result), len(constants)), *constants)
-
-    def __call__(self, sizes: Mapping[str, int]) -> Any:
-        return self._function(sizes)
+    result = name(value)
+    return partial(_define((*steps, result), len(constants)), *constants)
 
 
 @lru_cache(maxsize=256)

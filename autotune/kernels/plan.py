@@ -13,7 +13,7 @@ import numpy as np
 from autotune.backends import interface
 from autotune.backends.device import Device
 from autotune.backends.interface import Call, Context, Resident, Run, Slot
-from autotune.kernels.expr import Evaluator, Expr, Formula, Number, ceil_div, maximum, round_up
+from autotune.kernels.expr import Evaluator, Expr, Formula, Number, ceil_div, formula, maximum, round_up
 from autotune.kernels.render import comment, render
 
 MAX_BLOCKS = 2**31 - 1
@@ -171,7 +171,7 @@ class Plan:
 
     @functools.cached_property
     def _fits(self) -> Formula:
-        return Formula(self.fits)
+        return formula(self.fits)
 
     def workspace_bytes(self, sizes: Mapping[str, int]) -> int:
         return sum(map(_evaluator(sizes), self.workspaces.values()))

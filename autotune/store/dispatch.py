@@ -41,7 +41,7 @@ def searched_tables(family: Family[Any], device: Device, root: Path) -> list[Tab
 
 def by_prediction(family: Family[Any], device: Device, problem: Any, entries: list[Entry[Any]]) -> list[Bid]:
     """Each entry's best bid, best first."""
-    bids = Menu(family, device, problem, [entries]).bids(problem)
+    bids = list(Menu(family, device, problem, [entries]).bids(problem))
     return sorted({bid.anchor: bid for bid in reversed(bids)}.values(), key=lambda bid: bid.seconds)
 
 
@@ -73,7 +73,9 @@ def choose(
         plan = family.plan(device, problem, config)
         if plan and plan.serves(sizes) and usable(family, device, entry):
             exact = (entry.problem, entry.config) == (problem, config)
-            return Choice(family.variant(device, problem, config).config, plan, "exact" if exact else "nearest", entry)
+            if config is entry.config:  # a stored one may lack newer parameters
+                config = family.variant(device, problem, config).config
+            return Choice(config, plan, "exact" if exact else "nearest", entry)
     return Choice(*family.default(device, problem, sizes, few=menu.covers), "default")
 
 

@@ -15,7 +15,6 @@ It uses only operations that IEEE 754 rounds exactly, so every language makes th
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from msgspec.structs import replace
 
 from autotune.backends.device import Device
 from autotune.errors import InputError
-from autotune.kernels.expr import Formula, Number, maximum
+from autotune.kernels.expr import Number, formula, maximum
 from autotune.kernels.family import Family
 from autotune.kernels.space import Config, Value, fingerprint
 from autotune.store.table import Entry
@@ -52,7 +51,7 @@ def _markup(scale: Number, remoteness: Number) -> Number:
 class Offer:
     def __init__(self, config: Config, seconds: Number) -> None:
         self.config = config
-        self.evaluate = Formula(seconds)  # by the model, from the family's axes
+        self.evaluate = formula(seconds)  # by the model, from the family's axes
 
 
 class Anchor:
@@ -152,19 +151,20 @@ class Menu:
 
     def _shortlist(self, sizes: Mapping[str, int]) -> Iterator[tuple[Anchor, float]]:
         away, heard = remoteness(self._gaps, self._places, [float(size) for size in sizes.values()]), 0
-        for index in np.argsort(away, kind="stable"):
+        for index in np.argsort(away, kind="stable").tolist():
             if (anchor := self.anchors[index]).offers:
                 yield anchor, float(away[index])
                 if (heard := heard + 1) == SHORTLIST:
                     return
 
-    def bids(self, problem: Any) -> list[Bid]:
+    def bids(self, problem: Any) -> Iterator[Bid]:
         """The least predicted time first."""
         sizes = {axis: getattr(problem, axis) for axis in self.family.axes}
-        bids: dict[Offer, Bid] = {}
+        makers: dict[Offer, Anchor] = {}
+        seconds: dict[Offer, float] = {}
         for anchor, away in self._shortlist(sizes):
             markup = _markup(anchor.scale, away)
             for offer in anchor.offers:
-                if offer not in bids:
-                    bids[offer] = Bid(offer.evaluate(sizes) * markup, offer.config, anchor)
-        return sorted(bids.values(), key=attrgetter("seconds"))
+                if offer not in makers:
+                    makers[offer], seconds[offer] = anchor, offer.evaluate(sizes) * markup
+        return (Bid(seconds[offer], offer.config, makers[offer]) for offer in sorted(seconds, key=seconds.__getitem__))

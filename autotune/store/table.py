@@ -76,9 +76,9 @@ class Table:
     device: str  # its key
     family: Family[Any]
 
-    @property
+    @functools.cached_property
     def path(self) -> Path:
-        return self.root / self.device / self.family.name / "dispatch.json"
+        return self.root.joinpath(self.device, self.family.name, "dispatch.json")
 
     def read(self) -> list[Entry[Any]]:
         try:
