@@ -1,6 +1,6 @@
 """What `--cluster` with one worker costs over the plain command: `python benchmarks/cluster_cost.py [JOB...]`.
 
-The tables are resampled from the public data under $AUTOTUNE_TEST_DATA. It needs Linux, and 5 GB of temporary files.
+The tables are resampled from the public data under $AUTOTUNE_TEST_DATA. It needs Linux, and 8 GB of temporary files.
 """
 
 import re
@@ -20,8 +20,8 @@ from scipy import sparse
 from similarity_suite import DATA, resampled, tree_files
 
 ROOT = Path(__file__).parent.parent
-SAMPLES, SQUARE = 62_000, 31_000
-TUNING = "gemm --size 256,384,512,640 --sampler random --seed 0 --trials 330"
+SAMPLES, SQUARE = 84_000, 42_000
+TUNING = "gemm --size 256,384,512,640 --sampler random --seed 0 --trials 500"
 JOBS = ("tuning", "square", "against", "memory")
 
 
