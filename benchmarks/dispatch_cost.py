@@ -19,8 +19,7 @@ from autotune.backends.device import Device
 from autotune.backends.discovery import select
 from autotune.backends.targets import TARGETS, target
 from autotune.kernels.gemm.family import GEMM
-from autotune.paths import resource as resource_folder
-from autotune.store.dispatch import choose
+from autotune.store.dispatch import choose, searched_tables
 from autotune.store.entries import make_entry
 from autotune.store.table import Table
 
@@ -34,7 +33,7 @@ def sides() -> list[int]:
 
 
 def fill(table: Table, device: Device) -> None:
-    shipped = Table(resource_folder("tuned"), device.key, GEMM).read() if device.kind == "gpu" else []
+    shipped = (entry for searched in searched_tables(GEMM, device, table.root) for entry in searched.read())
     winners, entries = [entry.config for entry in shipped if entry.problem.kind == ("float32", "ieee")], []
     for problem in (GEMM.problem(sides()) for _ in range(ENTRIES)):
         valid = (config for config in chance.sample(winners, len(winners)) if GEMM.plan(device, problem, config))

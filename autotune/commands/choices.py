@@ -32,7 +32,7 @@ def show_choices(family: Family[Any], device: Device, problems: Sequence[Any], r
 
 def _reasoned(family: Family[Any], device: Device, problem: Any, root: Path) -> dict[str, Any]:
     choice, like = choose(family, device, problem, root), family.rounded(problem)
-    bids = [*menu_for(family, device, like, root).bids(like)] if choice.origin == "nearest" and family.modelled else []
+    bids = menu_for(family, device, like, root).bids(like) if choice.origin == "nearest" and family.modelled else []
     candidates: dict[object, dict[str, Any]] = {}
     for bid in (bid for bid in bids if len(candidates) < _RIVALS and family.plan(device, problem, bid.config)):
         variant = family.variant(device, problem, bid.config)

@@ -86,6 +86,10 @@ class Scheduled(GemmVariant):
         return self.device.kind != "cpu"
 
     def deal(self, shape: Shape) -> Deal:
+        """The parts of one expression share their deal, so that it is evaluated once."""
+        return self.any_deal if shape is ANY_SHAPE else self._dealt(shape)
+
+    def _dealt(self, shape: Shape) -> Deal:
         tiles_m, tiles_n, steps = map(ceil_div, shape[:3], self.tile)
         tiles = shape.batch * tiles_m * tiles_n
         last_wave = tiles % self.slots
@@ -96,10 +100,6 @@ class Scheduled(GemmVariant):
         stride = where(self.stream_k, steps, ceil_div(steps, share) * share)
         shares = where(self.split_k > 1, ceil_div(cut * stride, share), 0)
         return Deal(tiles_m, tiles_n, steps, tiles - cut, cut, share, stride, shares)
-
-    def deal_of(self, shape: Shape) -> Deal:
-        """The same, but parts of one expression share it."""
-        return self.any_deal if shape is ANY_SHAPE else self.deal(shape)
 
     @cached_property
     def own_deal(self) -> Deal:
@@ -142,7 +142,7 @@ class Scheduled(GemmVariant):
 
         The constants here and in the variants' `seconds` are fitted to the H100's `benchmarks/timings.json.gz`.
         """
-        deal, room = self.deal_of(shape), maximum(1, self.slots // self.workers) if room is None else room
+        deal, room = self.deal(shape), maximum(1, self.slots // self.workers) if room is None else room
 
         def longest_queue(workers: Number, pace: Pace) -> Number:
             whole, share = deal.steps * pace.step + pace.job, deal.share * pace.step + pace.job * (1 + self.stream_k)
@@ -173,7 +173,7 @@ class Scheduled(GemmVariant):
 
     def company(self, shape: Shape, room: Number) -> Number:
         """The blocks that the busiest unit runs side by side."""
-        return minimum(room, ceil_div(self.deal_of(shape).jobs, self.workers))
+        return minimum(room, ceil_div(self.deal(shape).jobs, self.workers))
 
     def room(self, threads: Number, registers: Number, shared_bytes: Number) -> Number:
         """The blocks that a unit can hold, which may be more than a config asks for."""
@@ -187,7 +187,7 @@ class Scheduled(GemmVariant):
 
     @cached_property
     def any_deal(self) -> Deal:
-        return self.deal(ANY_SHAPE)
+        return self._dealt(ANY_SHAPE)
 
     @property
     def start_arguments(self) -> Arguments:

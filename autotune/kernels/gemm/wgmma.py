@@ -172,7 +172,7 @@ class Wgmma(TensorVariant):
         lone = Pace(0.67 * MEMORY_LATENCY / (self.stages - 1), 0.87 * MEMORY_LATENCY + 0.69 * storing / self.groups)
 
         # The next kernel can start early only on units with room to spare.
-        filled = minimum(self.deal_of(shape).jobs, self.slots) / self.workers
+        filled = minimum(self.deal(shape).jobs, self.slots) / self.workers
         room = maximum(
             self.resident, minimum(2, self.device.unit_shared_bytes // (self.shared_with(self.stages) + 1024))
         )
