@@ -18,15 +18,17 @@ CALL = """
 import time
 start = time.perf_counter()
 import autotune
-assert float(autotune.load("gemm", 1024, device=DEVICE, require="exact")(a, a)[0, 0]) == 1024
-print(time.perf_counter() - start)
+kernel = autotune.load("gemm", 1024, device=DEVICE)
+assert float(kernel(a, a)[0, 0]) == 1024
+print(time.perf_counter() - start, kernel.origin)
 """
 
 
 def main(device: str) -> None:
     script = f"DEVICE = {device!r}\n{SETUP['cuda' if device.startswith('cuda') else 'opencl']}{CALL}"
-    _warm_up, *times = (float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(4))
-    print(f"first call on {device}: {statistics.median(times):.3f} s")
+    runs = [subprocess.check_output([sys.executable, "-c", script], text=True).split() for _ in range(4)]
+    first, *later = (float(seconds) for seconds, _ in runs)
+    print(f"first call on {device}, origin {runs[0][1]}: {statistics.median(later):.3f} s; {first:.3f} s in run 1")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def along(axis: int, sides: range | list[int]) -> list[str]:
 
 
 CLIFF_TUNED = ",".join(["1024", *along(0, [1040, 1088]), *along(1, [1023, 1025, 1056, 1087]), *along(2, [1025])])
-HALF_SECTOR = ",".join(along(1, [1026, 1082]))  # float64 rows that are aligned to 16 bytes but not to 32
+HALF_SECTOR = ",".join([*along(1, [1026, 1082]), *along(2, [1002])])  # float64 rows aligned to 16 bytes but not 32
 CLIFF = ",".join(size for axis in range(3) for size in along(axis, range(992, 1089)))
 
 

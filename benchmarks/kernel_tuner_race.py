@@ -1,8 +1,14 @@
 """Tunes `convolution.py` with us and with Kernel Tuner, from cold caches, and times the winners with one timer.
 
+Kernel Tuner uses one core and leaves the card idle while it compiles, so its searches run side by side. They take turns
+to time a config.
+
 It needs an NVIDIA card, CuPy, Kernel Tuner 1.5 and AUTOTUNE_TEST_DATA: python benchmarks/kernel_tuner_race.py [SEED...]
 """
 
+import functools
+import itertools
+import multiprocessing
 import os
 import random
 import sys
@@ -12,6 +18,8 @@ from pathlib import Path
 import convolution
 import kernel_tuner
 import numpy as np
+from filelock import FileLock
+from kernel_tuner.observers import BenchmarkObserver
 
 import autotune
 from autotune.backends.discovery import open_device, select
@@ -31,7 +39,24 @@ def cold(folder):
     os.environ["CUDA_CACHE_DISABLE"] = "1"
 
 
-def their_winner(strategy, seed):
+class Turns(BenchmarkObserver):
+    """Keeps the other searches off the card during each timed launch."""
+
+    def __init__(self, folder):
+        self.lock = FileLock(Path(folder, "card"))
+
+    def before_start(self):
+        self.lock.acquire(poll_interval=1e-3)
+
+    def after_finish(self):
+        self.lock.release(force=True)
+
+    def get_results(self):
+        return {}
+
+
+def their_winner(folder, seed, strategy):
+    cold(folder)
     random.seed(seed)
     np.random.seed(seed)
     arrays = [np.random.rand(*shape).astype("f") for shape in (convolution.outputs | convolution.inputs).values()]
@@ -47,9 +72,11 @@ def their_winner(strategy, seed):
         restrictions=convolution.constraints,
         strategy=strategy,
         strategy_options={"time_limit": THEIR_SECONDS, "max_fevals": 10_000},
+        observers=[Turns(folder)],
         lang="cupy",
         quiet=True,
     )
+    print(f"seed {seed}: {strategy} tried {len(results)} configs", flush=True)
     best = min((result for result in results if isinstance(result.get("time"), float)), key=lambda r: r["time"])
     return {"variant": "own"} | {name: int(best[name]) for name in convolution.parameters}
 
@@ -63,18 +90,22 @@ def timed(configs):
     return {name: timing.seconds for name, timing in zip(configs, interleave(timers, 1, (15, 25)), strict=True)}
 
 
+def our_winner(folder, seed, seconds):
+    cold(folder)
+    (entry,) = autotune.tune(FILE, device="cuda", budget=seconds, seed=seed)
+    return entry.config
+
+
+def main(seeds, folder):
+    searches = list(itertools.product(seeds, STRATEGIES))
+    with multiprocessing.get_context("spawn").Pool(len(searches)) as pool:
+        theirs = dict(zip(searches, pool.starmap(functools.partial(their_winner, folder), searches, 1), strict=True))
+    for seed in seeds:
+        winners = {f"ours after {seconds} s": our_winner(folder, seed, seconds) for seconds in OUR_SECONDS}
+        times = timed(winners | {strategy: theirs[seed, strategy] for strategy in STRATEGIES})
+        print(f"seed {seed}:", ", ".join(f"{name} {1e6 * s:.0f} µs" for name, s in times.items()), flush=True)
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in map(int, sys.argv[1:] or "012"):
-            winners = {}
-            for seconds in OUR_SECONDS:
-                cold(folder)
-                winners[f"ours after {seconds} s"] = autotune.tune(FILE, device="cuda", budget=seconds, seed=seed)[
-                    0
-                ].config
-            for strategy in STRATEGIES:
-                cold(folder)
-                winners[strategy] = their_winner(strategy, seed)
-            print(
-                f"seed {seed}:", ", ".join(f"{name} {1e6 * s:.0f} µs" for name, s in timed(winners).items()), flush=True
-            )
+    with tempfile.TemporaryDirectory() as scratch:
+        main([*map(int, sys.argv[1:] or "012")], scratch)

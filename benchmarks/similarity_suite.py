@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -18,8 +19,14 @@ import numpy as np
 from gemm_suite import run
 from scipy import sparse
 
+from autotune.backends.discovery import select
 from autotune.formats.samples import load_samples
 from autotune.formats.trees import load_tree
+from autotune.kernels.similarity.measure import Measure
+from autotune.kernels.similarity.metrics import META_STORMS, METRICS
+from autotune.paths import tuned_folder
+from autotune.runtime.comparison import Comparison
+from autotune.search.timing import interleave
 
 DATA = Path(os.environ["AUTOTUNE_TEST_DATA"], "similarity")
 SCRATCH = tempfile.TemporaryDirectory()
@@ -57,23 +64,29 @@ def hmp_table(count: int | None = None) -> tuple[list[str], sparse.csr_array]:
     return stored["features"].tolist(), resampled(counts, count, counts.sum(axis=1).astype(int)) if count else counts
 
 
-@functools.cache
-def table_arguments(name: str) -> str:
-    """Write a table as BIOM, and return the arguments for it and its tree. A number names that many 16S samples."""
-    tree = tree_files("metaphlan2" if name == "shotgun" else "gg13")
+def write_table(name: str, path: Path) -> None:
+    """A number names that many 16S samples."""
     if name == "shotgun":
-        loaded = load_tree(*tree)
+        loaded = load_tree(*tree_files("metaphlan2"))
         with warnings.catch_warnings(action="ignore"):
             abundances = load_samples(DATA / "cases" / "mpa2_ibd110" / "table.tsv.gz", loaded).abundances
         features = list(loaded.leaves)
         counts = resampled(abundances[:, list(loaded.leaves.values())], 5000, np.array([READS]))
     else:
         features, counts = hmp_table(int(name) if name.isdigit() else None)
-    with h5py.File(path := Path(SCRATCH.name, f"{name}.biom"), "w") as file:
+    with h5py.File(path, "w") as file:
         file["observation/ids"], file["sample/ids"] = features, [f"sample{number}" for number in range(counts.shape[0])]
         for part in ("data", "indices", "indptr"):
             file.create_dataset(f"sample/matrix/{part}", data=getattr(counts, part), compression="gzip")
-    return f"{path} --tree {tree[0]} --ids {tree[1]}"
+
+
+@functools.cache
+def table_arguments(name: str) -> str:
+    """Write a table as BIOM, and return the arguments for it and its tree."""
+    with ProcessPoolExecutor(1) as pool:  # Linux would count this process's peak memory in each command's.
+        pool.submit(write_table, name, path := Path(SCRATCH.name, f"{name}.biom")).result()
+    tree, ids = tree_files("metaphlan2" if name == "shotgun" else "gg13")
+    return f"{path} --tree {tree} --ids {ids}"
 
 
 def time_command(table: str, name: str = "distances") -> dict[str, float]:
@@ -95,10 +108,26 @@ def time_command(table: str, name: str = "distances") -> dict[str, float]:
     return {"seconds": seconds, "peak_resident_gb": usage.ru_maxrss / 2**20, "output_gb": size / 2**30}
 
 
+def compare_metrics() -> dict[str, dict[str, float]]:
+    """Times the pair stage of each metric on the 16S table, with its finish, in turns and with no tuning."""
+    (table, _, tree, _, ids), timers = table_arguments("hmp").split(), {}
+    for metric in METRICS:
+        measure = Measure.of(metric=metric.name, **({"tree": tree, "ids": ids} if metric.has_tree else {}))
+        comparison = Comparison.of(*measure.collect(table), select(None), tuned_folder(None))
+        runner, (samples, _) = comparison.runner, comparison.sides
+        out = runner.buffer("distances", 4 * len(samples) ** 2)
+        (launch := functools.partial(runner.run, samples, 0, len(samples), samples, out, len(samples)))()
+        timers[metric.name] = runner.context.make_timer(runner.stream, launch, 1)
+    timings = dict(zip(timers, interleave([*timers.values()], 1, (3, 15)), strict=True))
+    return {name: {"seconds": t.seconds, "speed": timings[META_STORMS.name].ratio(t)} for name, t in timings.items()}
+
+
 def main(results: Path, names: list[str]) -> None:
     results.mkdir(parents=True, exist_ok=True)
-    for name in names or [name for name in (*PAIR_STAGES, *COMMANDS) if not name.startswith("cpu")]:
-        if name in COMMANDS:
+    for name in names or [name for name in (*PAIR_STAGES, "metrics", *COMMANDS) if not name.startswith("cpu")]:
+        if name == "metrics":
+            (results / "metrics.json").write_text(json.dumps(compare_metrics()))
+        elif name in COMMANDS:
             table, runs = COMMANDS[name]
             (results / f"{name}.json").write_text(json.dumps([time_command(table) for _ in range(runs)]))
         else:

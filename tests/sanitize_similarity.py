@@ -6,11 +6,14 @@ compute-sanitizer --tool racecheck python tests/sanitize_similarity.py
 
 import cupy
 from scipy import sparse
+from test_nearest import assert_sorted, case
 from test_similarity import matrix, plain_walk, random_case, random_config
 
+import autotune
 from autotune.backends.discovery import select
 from autotune.kernels.similarity.collection import Collection
 from autotune.kernels.similarity.family import SIMILARITY
+from autotune.kernels.similarity.metrics import METRICS
 
 
 def main():
@@ -22,6 +25,10 @@ def main():
         assert abs(matrix(device, config, collection) - expected).max() < 2.5e-6
         assert abs(matrix(device, config, collection, range(3), range(3, 70)) - expected[:3, 3:]).max() < 2.5e-6
         runs += 2
+    for metric in METRICS:
+        table, options = case(metric)
+        assert_sorted(autotune.nearest(table, k=5, **options), autotune.distances(table, **options), 5)
+        runs += 1
     print(f"{runs} correct results")
 
 

@@ -179,7 +179,7 @@ def test_one_size(device, tuned, tmp_path):
 
 
 def test_without_a_vendor_and_without_time_the_other_curves_still_span_the_sweep(device, tuned, monkeypatch):
-    monkeypatch.setattr(GEMM, "libraries", lambda harness: iter(()))
+    monkeypatch.setattr(type(GEMM), "libraries", lambda family, harness: iter(()))
     findings = sweep.explain_sweep(Setup(GEMM, device, tuned), GEMM.problem(64), "m", range(32, 96), {}, budget=1e-3)
     *notes, chart = findings.sections[0].parts
     assert isinstance(chart, Chart)

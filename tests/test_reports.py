@@ -168,7 +168,7 @@ def test_bench_compares_with_its_own_json(family, tmp_path, monkeypatch):
             monkeypatch.setattr(module, "interleave", lambda watches, *_: [Timing([seconds] * 3) for _ in watches])
 
     monkeypatch.setattr(timing, "COOLDOWN_SECONDS", 0)
-    monkeypatch.setattr(GEMM, "libraries", lambda harness: [])  # CLBlast takes seconds to build
+    monkeypatch.setattr(type(GEMM), "libraries", lambda family, harness: [])  # CLBlast takes seconds to build
     takes(2e-3)
     earlier = tmp_path / "a <b>.json"
     earlier.write_text(run(family, "--size", 16, "--no-naive", "--json"), encoding="utf-8-sig")

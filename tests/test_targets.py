@@ -10,6 +10,7 @@ from fft_support import PASS_CASES, random_config as random_fft
 from support import cli, cli_json, random_config, runnable
 
 from autotune.backends import nvrtc
+from autotune.backends.discovery import open_device
 from autotune.backends.offline import compiler_for, wanted_compiler
 from autotune.backends.targets import TARGETS, in_own_dialects, target, target_in
 from autotune.kernels.families import FAMILIES
@@ -117,6 +118,25 @@ def test_every_target_has_a_default_that_fills_it(name):
         problem = usual_problems(family, device)[0]
         listing = family.default(device, problem)[1].listing(problem.sizes)
         assert max(map(int, re.findall(r"(\d+) blocks of", listing))) >= device.units
+
+
+@pytest.mark.parametrize("family", [GEMM, FFT], ids=["gemm", "fft"])
+@pytest.mark.parametrize("name", ["a100", "rtx-3090", "rtx-4090"])
+def test_an_earlier_cards_kernels_are_right_on_this_one(cuda, name, family):
+    device = target(name)
+    if cuda.capability < device.capability or cuda.shared_bytes < device.shared_bytes:
+        pytest.skip(f"{cuda.name} cannot run its kernels")
+    context = open_device(replace(cuda, features=device.features))
+    problems = usual_problems(family, device)
+    if family is GEMM:
+        problems += [GEMM.problem(size, precision=kind) for size in (2048, 515) for kind in ("split", "tf32")]
+        problems += [
+            GEMM.problem((rows, 4096, 1024), "bfloat16", layout="row,col", weights=True, activation=activation)
+            for rows, activation in [(1, None), (24, "swiglu"), (1000, "gelu")]
+        ]
+    for problem in problems:
+        harness = family.harness(context, problem)
+        assert harness.verify(family.default(device, problem)[1]) <= harness.error_bound
 
 
 def test_an_arc_without_subgroups_of_8_is_given_none():

@@ -19,6 +19,7 @@ from autotune.kernels.expr import Number
 from autotune.kernels.family import Family
 from autotune.kernels.plan import CHUNK, Argument, Constant, Integer, Launch, Plan, Pointer, Scalar, TensorMap
 from autotune.kernels.space import Config, Variant, fingerprint, format_config
+from autotune.search.builder import compile_plans
 from autotune.store.dispatch import selector_for, usable_state
 from autotune.store.selector import without_sizes
 
@@ -65,6 +66,10 @@ class Catalogue:
             return indices[key]
 
         entries, exported = [], [e for e in selector.entries if e.candidates and e.entry.config["variant"] != _WALK]
+        if device.id != "target":  # Each borrowed entry is checked, and would otherwise wait for its own build.
+            unchecked = (e for e in exported if e.borrowed and e.entry.identity not in self.stale)
+            plans = (family.plan(device, e.entry.problem, e.config) for e in unchecked if e.config)
+            compile_plans(device, filter(None, plans))
         with contextlib.closing(Worker()) as worker:
             states = [usable_state(selector, tuned.entry, self.root, worker) for tuned in exported]
         for tuned, state in zip(exported, states, strict=True):

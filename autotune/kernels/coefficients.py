@@ -136,7 +136,6 @@ class Wgmma:
     plain_launch = 0.515  # launches added without PDL
     pdl_launch = 0.258  # launches added under PDL, with every SM in use
     pdl_crowded = 0.0265  # launches added where the next kernel finds no room
-    pdl_doubled = 0.477  # share added where blocks may double up on an SM after a packing pass
     cluster_launch = 0.266  # launches added for a cluster
     operation = 0.00981  # cycles for an element in an operation of the epilogue
     function = 0.0974  # the same for a function such as an activation

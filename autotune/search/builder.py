@@ -1,9 +1,10 @@
 """Compiles in parallel into the binary cache, in processes that can be killed."""
 
+import contextlib
 import os
 import queue
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from autotune import cache
 from autotune.backends.device import Device
@@ -11,6 +12,7 @@ from autotune.backends.discovery import precompile
 from autotune.backends.interface import Source, binary_path
 from autotune.backends.worker import Worker
 from autotune.errors import CompileError, TrialError
+from autotune.kernels.plan import Plan
 
 COMPILE_SECONDS = 60.0
 MAX_COMPILERS = 14  # each takes about 150 MB
@@ -66,3 +68,9 @@ class Builder:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
             worker.close()
+
+
+def compile_plans(device: Device, plans: Iterable[Plan], compilers: int = MAX_COMPILERS) -> None:
+    """Compiles in parallel into the binary cache."""
+    with contextlib.closing(Builder(device, compilers)) as builder:
+        wait(builder.submit(source for plan in set(plans) for source in plan.sources))

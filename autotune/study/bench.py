@@ -7,8 +7,9 @@ from typing import Any
 from autotune.backends.interface import require_memory
 from autotune.kernels.harness import Peer, Timer
 from autotune.kernels.space import Config
+from autotune.search.builder import compile_plans
 from autotune.search.timing import interleave, with_cooldown
-from autotune.study.measure import Setup, compile_plans, launch_timer
+from autotune.study.measure import Setup, launch_timer
 
 FindPeers = Callable[[Any], Iterable[Peer]]  # takes the family's harness
 HostCalls = Callable[[Setup, Any], tuple[list[Timer], float]]  # takes a problem, as `fft_peers.host_calls` does

@@ -1,9 +1,7 @@
-"""What benchmarks and explanations share: dispatch, compiling ahead, and timers."""
+"""What benchmarks and explanations share: dispatch and timers."""
 
-import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import wait
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +9,6 @@ from autotune.backends.device import Device
 from autotune.backends.discovery import open_device
 from autotune.kernels.family import Family
 from autotune.kernels.harness import Harness, Launcher, Timer
-from autotune.kernels.plan import Plan
-from autotune.search.builder import MAX_COMPILERS, Builder
 from autotune.search.timing import repeats_for
 from autotune.store import dispatch
 
@@ -34,12 +30,6 @@ class Setup(NamedTuple):
 
     def tuning_command(self, problem: Any) -> str:
         return self.family.tuning_command(self.device, problem)
-
-
-def compile_plans(device: Device, plans: Iterable[Plan], compilers: int = MAX_COMPILERS) -> None:
-    """Compiles in parallel into the binary cache."""
-    with contextlib.closing(Builder(device, compilers)) as builder:
-        wait(builder.submit(source for plan in set(plans) for source in plan.sources))
 
 
 def launch_timer(harness: Harness, launch: Launcher) -> Timer:

@@ -80,6 +80,15 @@ class Wgmma(WarpgroupVariant):
         return stages * (self.stage_bytes + 16) + 4 * self.groups * self.staging_bytes  # 16 for two mbarriers
 
     @cached_property
+    def launch_shared_bytes(self) -> Number:
+        """After a packing pass, a block asks for enough to leave its SM no room for a block too many.
+
+        Under PDL, blocks start on whichever SMs have room, so some would otherwise get two and others none.
+        """
+        exclusive = self.device.unit_shared_bytes // (self.resident + 1)
+        return maximum(self.shared_bytes(self.stages), exclusive * self.early_start * bool(self.packing.packed))
+
+    @cached_property
     def least_registers(self) -> Number:
         fragments = self.smem_k if self.transposed else 0  # of a row of `first`
         per_row = self.tile_n * self.planes + fragments
@@ -143,18 +152,15 @@ class Wgmma(WarpgroupVariant):
         per_element = Cost.store * self.c.itemsize if self.c.aligned else Cost.misaligned_store
         storing = (area * (per_element / self.halves + self.epilogue_cycles) + Cost.tile_start) * clock
 
-        # Under PDL, blocks start on whichever SMs have room. After a packing pass, some get two and others none.
-        filled = minimum(self.schedule(shape).work_items, self.wave) / self.processors
-        held = occupancy.blocks_per_sm(self.device, self.threads, self.shared_bytes(self.stages))
-        doubling = self.early_start * (held > self.resident) * bool(self.packing.packed)
-        uneven = 1 + doubling * (Cost.pdl_doubled * minimum(1, filled))
-        throughput = WorkCost(iteration * uneven, storing * uneven * where(self.pingpong, Cost.pingpong_store, 1))
+        throughput = WorkCost(iteration, storing * where(self.pingpong, Cost.pingpong_store, 1))
         latency = WorkCost(
             Cost.memory_wait * Gpu.memory_latency / (self.stages - 1),
             (Cost.first_wait * Gpu.memory_latency + Cost.lone_store * storing / groups) * (1 - self.pingpong),
         )
 
         # The next kernel's blocks start early only on SMs that have room for them.
+        filled = minimum(self.schedule(shape).work_items, self.wave) / self.processors
+        held = occupancy.blocks_per_sm(self.device, self.threads, self.launch_shared_bytes)
         crowded = 2 * filled > maximum(self.resident, minimum(2, held))
         with_pdl = Cost.pdl_launch * minimum(1, filled) + where(crowded, Cost.pdl_crowded, 0)
         launch = Cost.cluster_launch * (self.cluster - 1) + where(self.early_start, with_pdl, Cost.plain_launch)
@@ -173,7 +179,7 @@ class Wgmma(WarpgroupVariant):
         margin = 24 if self.problem.epilogue.is_linear else 64  # against spills
         tight = self.launch_registers < min(self.least_registers + margin, self.consumer_registers)
         setmaxnreg = {"producer": _PRODUCER_REGISTERS, "consumer": self.consumer_registers} if tight else None
-        blocks, shared_bytes = minimum(work_items, self.wave) * self.cluster, self.shared_bytes(self.stages)
+        blocks, shared_bytes = minimum(work_items, self.wave) * self.cluster, self.launch_shared_bytes
         launch = self.launch(
             "wgmma", arguments, blocks, self.threads, shared_bytes, setmaxnreg=setmaxnreg, **self.layouts
         )

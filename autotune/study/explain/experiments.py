@@ -12,13 +12,14 @@ from autotune.kernels.gemm.variant import GemmVariant
 from autotune.kernels.harness import Timer
 from autotune.kernels.plan import Plan
 from autotune.kernels.space import Config, format_config
+from autotune.search.builder import compile_plans
 from autotune.search.held_out import tune_without_storing
 from autotune.search.space import Pins, Space
 from autotune.search.timing import COOLDOWN_SECONDS, interleave
 from autotune.search.tuner import Settings
 from autotune.study.explain.cases import Case, Tiling
 from autotune.study.explain.comparison import noise
-from autotune.study.measure import Setup, compile_plans, launch_timer
+from autotune.study.measure import Setup, launch_timer
 
 Runner = Literal["fixed", "vendor", "dispatch", "retuned"]
 _COMPILERS = 4  # at once, which keeps an explanation within 1 GB of host memory

@@ -1,12 +1,12 @@
-// gemm 1024x3072x1024 bfloat16 row,col weights
-// variant=wgmma tile_m=128 groups=2 pingpong=0 tile_n=192 tile_k=64 resident=1 cluster=1 box=64 stages=4 split_k=1
-// stream_k=0 band=8 early_start=1
+// gemm 512x3584x18944 bfloat16 row,col weights
+// variant=wgmma tile_m=128 groups=2 pingpong=0 tile_n=112 tile_k=64 resident=1 cluster=1 box=64 stages=6 split_k=1
+// stream_k=0 band=8 early_start=0
 // for NVIDIA H100 80GB HBM3
 //
-// gemm: 128 blocks of 384 threads, 196672 bytes of shared memory
-//   last_matrix_a=0 last_matrix_b=0 work_items=128 ldc=3072 stride_c=3145728 m=1024 n=3072 k=1024 tiles_m=8 tiles_n=16 k_iters=16 whole_tiles=128 range_iters=16 padded_iters=16 split_iters=0 band=8 early_start=1
+// gemm: 128 blocks of 384 threads, 217184 bytes of shared memory
+//   last_matrix_a=0 last_matrix_b=0 work_items=128 ldc=3584 stride_c=1835008 m=512 n=3584 k=18944 tiles_m=4 tiles_n=32 k_iters=296 whole_tiles=128 range_iters=296 padded_iters=296 split_iters=0 band=8 early_start=0
 // reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
-//   ldc=3072 stride_c=3145728 m=1024 n=3072 k=1024 tiles_m=8 tiles_n=16 k_iters=16 whole_tiles=128 range_iters=16 padded_iters=16 split_iters=0 band=8 early_start=1 tile_m=128 tile_n=192 groups=1 blocks_per_tile=24
+//   ldc=3584 stride_c=1835008 m=512 n=3584 k=18944 tiles_m=4 tiles_n=32 k_iters=296 whole_tiles=128 range_iters=296 padded_iters=296 split_iters=0 band=8 early_start=0 tile_m=128 tile_n=112 groups=1 blocks_per_tile=14
 // workspace partials: 0 bytes
 
 #define GLOBAL
@@ -62,16 +62,14 @@ INLINE void tma_load_b(uint to, const TensorMap& map, uint barrier, int x, int y
       :: "r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(matrix) : "memory");
 }
 
-// Starts acc (64 x 192) = x (64 x 16) * y (16 x 192), plus the old acc if `add`. Addresses count 16 bytes.
-INLINE void wgmma(real (&acc)[96], uint x, uint y, int add) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %98, 0; wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 "
+// Starts acc (64 x 112) = x (64 x 16) * y (16 x 112), plus the old acc if `add`. Addresses count 16 bytes.
+INLINE void wgmma(real (&acc)[56], uint x, uint y, int add) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %58, 0; wgmma.mma_async.sync.aligned.m64n112k16.f32.bf16.bf16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
       "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
       "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
-      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "
-      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95}, "
-      "%96, %97, p, 1, 1, 0, 0; }"
+      "%48, %49, %50, %51, %52, %53, %54, %55}, "
+      "%56, %57, p, 1, 1, 0, 0; }"
       : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]), "+f"(acc[4]), "+f"(acc[5]), "+f"(acc[6]), "+f"(acc[7])
       , "+f"(acc[8]), "+f"(acc[9]), "+f"(acc[10]), "+f"(acc[11]), "+f"(acc[12]), "+f"(acc[13]), "+f"(acc[14]), "+f"(acc[15])
       , "+f"(acc[16]), "+f"(acc[17]), "+f"(acc[18]), "+f"(acc[19]), "+f"(acc[20]), "+f"(acc[21]), "+f"(acc[22]), "+f"(acc[23])
@@ -79,11 +77,6 @@ INLINE void wgmma(real (&acc)[96], uint x, uint y, int add) {
       , "+f"(acc[32]), "+f"(acc[33]), "+f"(acc[34]), "+f"(acc[35]), "+f"(acc[36]), "+f"(acc[37]), "+f"(acc[38]), "+f"(acc[39])
       , "+f"(acc[40]), "+f"(acc[41]), "+f"(acc[42]), "+f"(acc[43]), "+f"(acc[44]), "+f"(acc[45]), "+f"(acc[46]), "+f"(acc[47])
       , "+f"(acc[48]), "+f"(acc[49]), "+f"(acc[50]), "+f"(acc[51]), "+f"(acc[52]), "+f"(acc[53]), "+f"(acc[54]), "+f"(acc[55])
-      , "+f"(acc[56]), "+f"(acc[57]), "+f"(acc[58]), "+f"(acc[59]), "+f"(acc[60]), "+f"(acc[61]), "+f"(acc[62]), "+f"(acc[63])
-      , "+f"(acc[64]), "+f"(acc[65]), "+f"(acc[66]), "+f"(acc[67]), "+f"(acc[68]), "+f"(acc[69]), "+f"(acc[70]), "+f"(acc[71])
-      , "+f"(acc[72]), "+f"(acc[73]), "+f"(acc[74]), "+f"(acc[75]), "+f"(acc[76]), "+f"(acc[77]), "+f"(acc[78]), "+f"(acc[79])
-      , "+f"(acc[80]), "+f"(acc[81]), "+f"(acc[82]), "+f"(acc[83]), "+f"(acc[84]), "+f"(acc[85]), "+f"(acc[86]), "+f"(acc[87])
-      , "+f"(acc[88]), "+f"(acc[89]), "+f"(acc[90]), "+f"(acc[91]), "+f"(acc[92]), "+f"(acc[93]), "+f"(acc[94]), "+f"(acc[95])
       : "l"(0x4000004000000000ull | x + 0x10000), "l"(0x4000004000000000ull | y + 0x10000), "r"(add) : "memory");
 }
 
@@ -114,9 +107,9 @@ gemm(
     const int64 m, const int64 n, const int64 k, const int tiles_m,
     const int tiles_n, const int k_iters, const int whole_tiles, const int range_iters,
     const int padded_iters, const int split_iters, const int band, const int early_start) {
-  enum { TILE_M = 128, TILE_N = 192, TILE_K = 64, BLOCK_M = 128, MMA_N = 192 };
-  enum { CLUSTER = 1, GROUPS = 2, STRIPS = 1, STAGES = 4, A_BYTES = 16384, STAGE_BYTES = 40960 };
-  enum { STAGING_BYTES = 4096, STORE_BOX = 64, STAGING_LD = 40 };
+  enum { TILE_M = 128, TILE_N = 112, TILE_K = 64, BLOCK_M = 128, MMA_N = 112 };
+  enum { CLUSTER = 1, GROUPS = 2, STRIPS = 1, STAGES = 6, A_BYTES = 16384, STAGE_BYTES = 30720 };
+  enum { STAGING_BYTES = 4096, STORE_BOX = 16, STAGING_LD = 40 };
   extern __shared__ __align__(1024) char shared_memory[];
   char* const memory = (char*)shared_memory;
   const uint ring = __cvta_generic_to_shared(memory), staging_start = ring + STAGES * STAGE_BYTES;
@@ -160,7 +153,7 @@ gemm(
             tma_load_a(ring + stage * STAGE_BYTES + box * 16384, a_map, full + 8 * stage, k0 + box * 64, row + rank * BLOCK_M, min((int)matrix, last_matrix_a));
           }
           UNROLL for (int box = 0; box < 1; box++) {
-            tma_load_b(ring + stage * STAGE_BYTES + A_BYTES + box * 24576, b_map, full + 8 * stage, k0 + box * 64, column, min((int)matrix, last_matrix_b));
+            tma_load_b(ring + stage * STAGE_BYTES + A_BYTES + box * 14336, b_map, full + 8 * stage, k0 + box * 64, column, min((int)matrix, last_matrix_b));
           }
         }
       }
