@@ -11,6 +11,7 @@ from support import ROOT, SMALL_TILES, cli, cli_json, edit, store
 from autotune.backends.targets import target
 from autotune.commands.gemm import GemmCommands
 from autotune.kernels.expr import Evaluator, formula
+from autotune.kernels.gemm.epilogue import LINEAR, Apply, AuxOperand, Epilogue
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import FusedProblem
 from autotune.search.evaluator import ConfigEvaluator, FinalResult
@@ -124,6 +125,17 @@ def test_an_entry_without_an_epilogue_serves_with_one(tuned):
     store(tuned, DEVICE, relu, NARROW)
     served = [choose(GEMM, DEVICE, problem, tuned).entry.problem for problem in (plain, relu, swiglu, fused)]
     assert served == [plain, relu, plain, relu]
+
+
+def test_an_entry_gives_way_where_an_epilogue_would_stall_its_ping_pong(tuned):
+    plain = GEMM.problem((8192, 3072, 768), "bfloat16", layout="row,col")
+    store(tuned, DEVICE, plain, {"variant": "wgmma", "tile_n": 192, "pingpong": 1}, 54e-6)
+    store(tuned, DEVICE, other := replace(plain, m=4096), {"variant": "wgmma", "tile_n": 128, "pingpong": 1}, 32e-6)
+    for one_row, entry in [(True, plain), (False, other)]:
+        factor = AuxOperand("factor", dtype="bfloat16", one_row=one_row, aligned=True)
+        epilogue = Epilogue(Apply("multiply", (LINEAR, Apply("silu", (factor,)))))
+        fused = FusedProblem(**asdict(plain), dtypes=plain.dtypes, epilogue=epilogue)
+        assert choose(GEMM, DEVICE, fused, tuned).entry.problem == entry
 
 
 def test_joined_weights_go_on_to_an_entry_that_can_join_them(tuned):

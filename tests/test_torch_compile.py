@@ -73,6 +73,23 @@ def test_activations_are_recognised_however_they_are_written(interpreted):
     assert [x.expression for x in calls(*interpreted)] == [(name, ("add", "linear", "x0")) for _, name in ACTIVATIONS]
 
 
+def test_gradients_of_gelu_need_neither_tanh_nor_erf_however_it_is_written(interpreted):
+    activations = [act for act, name in ACTIVATIONS if name.startswith("gelu")]
+    z, weight = (4 * randn(len(activations), 6, 12)).unbind(), randn(8, 12)
+    z = [part.clone().requires_grad_() for part in z]
+
+    def function(z, weight):
+        return sum(F.linear(act(part), weight).square().sum() for act, part in zip(activations, z, strict=True))
+
+    found, expected = (
+        torch.autograd.grad(f(z, weight), z) for f in (torch.compile(function, backend=backend()), function)
+    )
+    assert_near(found, expected, 1e-5)
+    used = [set(autotune.torch.expression.operations(product.expression)) for product in calls(interpreted[-1])]
+    assert [len(names & {"ndtr", "sigmoid"}) for names in used] == [1] * len(activations)
+    assert not {"tanh", "erf"} & set.union(*used)
+
+
 @pytest.mark.parametrize(
     "expression",
     [
@@ -219,7 +236,7 @@ def test_training_under_autocast_with_swapped_layers(interpreted):
     assert_near(step(torch.compile(autotune.torch.swap_linears(model), backend=backend())), expected, 0.02)
     forward, backward = map(calls, interpreted)
     assert [product.expression for product in forward] == [("add", "linear", "x0")] * 2
-    assert [product.weights for product in backward if "erf" in product.description] == [True]
+    assert [product.weights for product in backward if "ndtr" in product.description] == [True]
     assert len(backward) == 3
 
 

@@ -81,7 +81,7 @@ class Catalogue:
             entries.append(braced(sizes, tuned.form_gap, tuned.scale, bool(state), braced(*own), len(own)))
         forms = {i: without_sizes(family, e.entry.problem) for i, e in enumerate(exported) if e.needs_no_prediction}
         exact = [i for stored in family.stored_forms(selector.unsized) for i, form in forms.items() if form == stored]
-        exact.sort(key=lambda i: bool(exported[i].borrowed))
+        exact = sorted((i for i in exact if exported[i].suits_form), key=lambda i: bool(exported[i].borrowed))
         listed = (
             family.listed_defaults(device, selector.unsized, v, first_only=selector.has_candidates)
             for v in family.variants

@@ -89,6 +89,7 @@ class Mma:
     shifted_k_major_read = 5.1  # the same for misaligned K-major rows
     row_copy = 1.04  # cycles for each row that is copied
     wide_copy = 0.29  # cycles for a 16-byte copy
+    half_sector = 0.2  # cycles added to it, where rows are aligned to 16 bytes but not to 32
     narrow_copy = 0.19  # cycles for a copy of one element
     shifted_copy = 4.0  # factor on the instructions for a misaligned copy
     copy_issue = 0.21  # cycles of a warp's copy that do not overlap
@@ -142,6 +143,9 @@ class Wgmma:
     transposed = 0.0383  # share added for fragments that pass through registers, with one consumer warpgroup
     pingpong = 0.00776  # share added to the tensor cores' time with ping-pong
     pingpong_store = 0.0343  # share of an epilogue that shows beside the other warpgroup's mainloop
+    pingpong_epilogue = 4.5  # factor on an epilogue's cycles with one warp on each scheduler
+    operand_wait = 1.0  # latencies for each round of loads of a residual or the like; timed apart from the rest
+    least_loads = 6.0  # in such a round, where the accumulators leave no registers; timed with it
     pingpong_tail = 0.0632  # factor on the last epilogue, which one warpgroup runs alone
     cold_start = 0.0282  # launches added until the first weights arrive from memory
 

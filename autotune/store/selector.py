@@ -31,6 +31,7 @@ SHORTLIST = 32
 _CALIBRATION_ENTRIES = 32
 _SIZE_NOISE = 0.15  # the deviation of the model's log error that comes from the size rather than from the kernel
 LEAST_WEIGHT = 0.35  # of an entry's own error in its calibration
+_MOST_SLOWDOWN = 1.3  # by an epilogue that an entry was not tuned with; beyond it, the entry competes by prediction
 _MARGIN, _NEAR, _FAR = 0.05, 0.1, 8  # The margin grows in two steps, each half reached at that excess remoteness.
 
 
@@ -86,6 +87,16 @@ class TunedEntry:
         return math.exp(median + weight * (self.log_error - median))
 
     @cached_property
+    def suits_form(self) -> bool:
+        """Whether its kernel copes with what the selector's form adds to its own problem, such as a long epilogue."""
+        family, device, problem = self._selector.family, self._selector.device, self.entry.problem
+        posed = replace(self._selector.unsized, **{axis: getattr(problem, axis) for axis in family.axes})
+        if posed == problem or not (family.axes and self.config and self.candidates):
+            return True
+        with_form, alone = (_estimate(family, device, p, tuple(self.config.items())) for p in (posed, problem))
+        return with_form <= _MOST_SLOWDOWN * alone or next(self._selector.predictions(posed)).entry is self.entry
+
+    @cached_property
     def candidates(self) -> list[Candidate]:
         """There are none if it is retired, or is not valid for the selector's form of problem."""
         return self._selector.candidates_of(self.config) if self.config else []
@@ -139,7 +150,7 @@ class Selector:
     def for_same_problem(self, problem: Any) -> list[TunedEntry]:
         """The entries that serve the problem without a prediction, the preferred first."""
         found = (tuned for stored in self.family.stored_forms(problem) for tuned in self.exact.get(stored, ()))
-        return sorted(found, key=lambda tuned: bool(tuned.borrowed))
+        return sorted((tuned for tuned in found if tuned.suits_form), key=lambda tuned: bool(tuned.borrowed))
 
     def source_of(self, entry: Entry[Any]) -> Borrowed | None:
         """Where one of its entries is borrowed from, if it is."""

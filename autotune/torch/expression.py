@@ -4,20 +4,23 @@ The leaves are `LINEAR`, `GATE`, the operands "x0", "x1" and so on, and floats. 
 """
 
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from autotune.kernels.gemm.epilogue import GATE, LINEAR
-from autotune.kernels.gemm.operations import OPERATIONS
+from autotune.kernels.gemm.operations import OPERATIONS, TANH_LOGIT
 
 Expression = str | float | tuple[Any, ...]
 BIASED = ("add", LINEAR, "x0")
 
 _ACTIVATIONS = ("gelu", "gelu_tanh", "silu", "sigmoid")
-_ANALYTIC = {"add", "subtract", "multiply", "divide", "negative", "reciprocal", "exp", "tanh", "erf", *_ACTIVATIONS}
+_ANALYTIC = {"add", "subtract", "multiply", "divide", "negative", "reciprocal", "exp", "tanh", "erf", "ndtr"}
+_ANALYTIC |= set(_ACTIVATIONS)
 _PROBES = np.concatenate([np.linspace(-8, 8, 129), np.geomspace(1e-3, 1e5, 33), -np.geomspace(1e-3, 1e5, 33)])
+_GRADIENTS = 3 * np.cos(np.arange(len(_PROBES)))  # what `LINEAR` is at each probe, where it is not the argument
 # Rounded constants may differ near zero. The asymptotes may not, or an epsilon that guards a logarithm would be lost.
 _TOLERANCES = np.where(abs(_PROBES) < 100, 1e-6, 1e-30)
 
@@ -52,9 +55,26 @@ def applied(operation: str, *inputs: Expression) -> Expression:
     return (operation, *inputs)
 
 
+def _gelu_backward(x: Expression) -> Expression:
+    """`LINEAR` times the derivative. This form and the next take about half the instructions of autograd's."""
+    density = ("multiply", ("exp", ("multiply", ("multiply", x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
+    return "multiply", LINEAR, ("add", ("ndtr", x), ("multiply", x, density))
+
+
+def _gelu_tanh_backward(x: Expression) -> Expression:
+    (first, third), square = TANH_LOGIT, ("multiply", x, x)
+    sigmoid = ("sigmoid", ("multiply", x, ("add", ("multiply", square, third), first)))
+    slope = ("multiply", x, ("add", ("multiply", square, 3 * third), first))
+    return "multiply", ("multiply", LINEAR, sigmoid), ("add", ("multiply", ("subtract", 1.0, sigmoid), slope), 1.0)
+
+
+_FAST_FORMS: list[Callable[[Expression], Expression]]
+_FAST_FORMS = [*(functools.partial(applied, name) for name in _ACTIVATIONS), _gelu_backward, _gelu_tanh_backward]
+
+
 @functools.lru_cache(maxsize=1024)
 def with_named_activations(expression: Expression) -> Expression:
-    """Replaces each term that computes an activation, however it is written, with that activation's faster code.
+    """Replaces each term that computes an activation or its gradient, however it is written, with faster code.
 
     The two are compared at probe points. That is safe because only terms of analytic operations qualify:
     one that clips or branches could agree at every probe and differ between or beyond them.
@@ -65,17 +85,17 @@ def with_named_activations(expression: Expression) -> Expression:
     for argument in (term for term in reversed(inner) if not isinstance(term, float)):
         with np.errstate(all="ignore"):
             values = _at_probes(expression, argument)
-            for name in _ACTIVATIONS:
-                if np.allclose(values, _at_probes((name, LINEAR), LINEAR), rtol=1e-12, atol=_TOLERANCES):
-                    return (name, with_named_activations(argument))
+            for form in _FAST_FORMS:
+                if np.allclose(values, _at_probes(form("x0"), "x0"), rtol=1e-12, atol=_TOLERANCES):
+                    return form(with_named_activations(argument))
     return (expression[0], *map(with_named_activations, expression[1:]))
 
 
 @functools.lru_cache(maxsize=1024)
 def _at_probes(expression: Expression, argument: Expression) -> Any:
-    """Gives NaN unless the expression is an analytic function of `argument` alone."""
+    """Gives NaN unless the expression is an analytic function of `argument` and `LINEAR` alone."""
     if expression == argument:
         return _PROBES
     if isinstance(expression, tuple) and expression[0] in _ANALYTIC:
         return OPERATIONS[expression[0]].reference(*(_at_probes(child, argument) for child in expression[1:]))
-    return expression if isinstance(expression, float) else np.nan
+    return expression if isinstance(expression, float) else _GRADIENTS if expression == LINEAR else np.nan

@@ -20,6 +20,7 @@ from autotune.torch.expression import Expression, beyond_biases, terms
 DTYPES = {getattr(torch, name): name for name in problem.DTYPES}
 _FUNCTIONS = {  # The other operations are in `torch` under their own names.
     "relu": functools.partial(torch.clamp_min, min=0),
+    "ndtr": torch.special.ndtr,
     "silu": torch._C._nn.silu,
     "gelu": torch._C._nn.gelu,
     "gelu_tanh": functools.partial(torch._C._nn.gelu, approximate="tanh"),

@@ -8,7 +8,7 @@ from autotune.torch.nodes import aten, consumers, equal, fake, is_external
 
 # A GPU moves about a byte of memory for every ten instructions that it could execute.
 _BYTES_PER_INSTRUCTION = 0.1
-_INSTRUCTIONS = {"divide": 8, "reciprocal": 8, "sqrt": 8, "exp": 8, "log": 20, "tanh": 16, "erf": 20}
+_INSTRUCTIONS = {"divide": 8, "reciprocal": 8, "sqrt": 8, "exp": 8, "log": 20, "tanh": 16, "erf": 20, "ndtr": 10}
 
 
 class Savings(NamedTuple):

@@ -143,6 +143,8 @@ class Mma(TensorCoreVariant):
             rows, length = (extent, self.tile_k) if x.k_major else (self.tile_k, extent)
             accesses = rows * (length / width + shifted)
             cycles = Cost.row_copy * rows + (Cost.wide_copy if width > 1 else Cost.narrow_copy) * accesses
+            if x.aligned and x.array == x.name:  # Every other row may still start in the middle of a 32-byte sector.
+                cycles = cycles + Cost.half_sector * accesses * (x.stored_shape(shape)[1] * x.itemsize % 32 > 0)
             copying = copying + cycles * minimum(1, x.extent(shape) / extent + Cost.edge_copy)
             copies = copies + accesses * (Cost.shifted_copy if shifted else 1) / (32 * self.warps)
         return reading, copying, copies

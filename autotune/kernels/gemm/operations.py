@@ -1,4 +1,4 @@
-"""The elementwise operations that an epilogue is made of. Those that NumPy has go by the names of its ufuncs."""
+"""The elementwise operations that an epilogue is made of. Those of NumPy and SciPy go by their ufuncs' names."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -39,7 +39,7 @@ def _sigmoid(x: Any) -> Any:
 
 
 _erf, _erfc = np.vectorize(math.erf, otypes=[float]), np.vectorize(math.erfc, otypes=[float])
-_TANH_LOGIT = (math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi))
+TANH_LOGIT = (math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi))  # the coefficients of x and x³ in `gelu_tanh`
 # A minimax fit to the logit of the normal distribution function. It rises everywhere. With it, GELU's error is below
 # 2^-12 of the result, which is half of float16's last place at most, or below 4e-6.
 _NORMAL_LOGIT = (1.59539204, 0.0733023779, -3.82314277e-4, -4.42194150e-5, 1.55915061e-6)
@@ -96,6 +96,11 @@ OPERATIONS = {
     ),
     "erf": Operation("erf({0})", _erf),
     "erfc": Operation("erfc({0})", _erfc),
+    "ndtr": Operation(
+        "0.5{f} * erfc(-0.7071067811865476{f} * {0})",
+        lambda x: _erfc(-x / math.sqrt(2)) / 2,
+        _approximate_sigmoid(_NORMAL_LOGIT),
+    ),
     "relu": Operation("{0} < 0 ? ({real})0 : {0}", lambda x: np.maximum(x, 0)),
     "sigmoid": Operation("1 / (1 + exp(-{0}))", _sigmoid, _approximate_sigmoid([1])),
     "silu": Operation("{0} / (1 + exp(-{0}))", lambda x: x * _sigmoid(x), "{0} * " + _approximate_sigmoid([1])),
@@ -106,7 +111,7 @@ OPERATIONS = {
     ),
     "gelu_tanh": Operation(
         "{0} / (1 + exp({0} * (-1.5957691216057308{f} - 0.07135481627260025{f} * {0} * {0})))",
-        lambda x: x * _sigmoid(x * (_TANH_LOGIT[0] + _TANH_LOGIT[1] * x * x)),
-        "{0} * " + _approximate_sigmoid(_TANH_LOGIT),
+        lambda x: x * _sigmoid(x * (TANH_LOGIT[0] + TANH_LOGIT[1] * x * x)),
+        "{0} * " + _approximate_sigmoid(TANH_LOGIT),
     ),
 }

@@ -144,6 +144,13 @@ class Wgmma(WarpgroupVariant):
     def features(self) -> Sequence[Number]:
         return [self.threads, self.least_registers, self.tile_m * self.tile_n, self.shared_bytes(self.stages)]
 
+    @property
+    def operand_waits(self) -> Number:
+        """The latencies that a tile's epilogue waits for its matrices. Spare registers hold the loads in flight."""
+        words = sum(x.itemsize / 4 for x in self.problem.epilogue.operands if not x.one_row)
+        loads = words * self.tile_m * self.tile_n / (self.halves * self.groups_per_tile * WARPGROUP)
+        return Cost.operand_wait * loads / maximum(Cost.least_loads, self.consumer_registers - self.least_registers)
+
     def seconds(self, shape: Shape) -> Number:
         clock, area, groups = 1e-6 / self.device.clock_mhz, self.tile_m * self.tile_n, self.groups_per_tile
         multiplying = self.multiply_seconds() * (1 + Cost.split * self.split_precision / groups)
@@ -152,7 +159,11 @@ class Wgmma(WarpgroupVariant):
         per_element = Cost.store * self.c.itemsize if self.c.aligned else Cost.misaligned_store
         storing = (area * (per_element / self.halves + self.epilogue_cycles) + Cost.tile_start) * clock
 
-        throughput = WorkCost(iteration, storing * where(self.pingpong, Cost.pingpong_store, 1))
+        waiting, mainloop = self.operand_waits * Gpu.memory_latency, self.schedule(shape).k_iters * iteration
+        # Under ping-pong a warpgroup has its epilogue to itself, which stalls the other if it outlasts a mainloop.
+        outlasting = maximum(0, Cost.pingpong_epilogue * area * self.epilogue_cycles * clock + waiting - mainloop)
+        alternating = Cost.pingpong_store * storing + outlasting / 2
+        throughput = WorkCost(iteration, where(self.pingpong, alternating, storing + waiting))
         latency = WorkCost(
             Cost.memory_wait * Gpu.memory_latency / (self.stages - 1),
             (Cost.first_wait * Gpu.memory_latency + Cost.lone_store * storing / groups) * (1 - self.pingpong),
