@@ -19,6 +19,7 @@ from autotune.kernels.plan import Arguments, Integer, Launch, Pointer, integers
 
 _THREADS = 256
 _RUN = 16  # of K, in one part
+_EDGE_ROOM = 128  # elements
 SQUARE = 32  # A block of a transposing pass takes a square of this side, and one of `split` twice that.
 _SPLIT_SHAPE = ANY_SHAPE._replace(k=2 * round_up(ANY_SHAPE.k, _RUN))
 
@@ -63,16 +64,16 @@ class Packing:
     """`operands` are A and B as the mainloop reads them, and `shape` is the product that it then sees."""
 
     def __init__(
-        self, device: Device, given: Sequence[Operand], *, split: bool, in_place: bool, tf32_wgmma: bool
+        self, device: Device, given: Sequence[Operand], *, split: bool, in_place: bool, tma: bool, tf32: bool
     ) -> None:
-        self._device, self.split, self._transposes = device, split, tf32_wgmma
+        self._device, self.split, self._transposes = device, split, tma and tf32
         self.shape = _SPLIT_SHAPE if split else ANY_SHAPE
-        if tf32_wgmma:
+        if self._transposes:
             copied = [x for x in given if not x.aligned or (x.name == "a" and not x.k_major)]
             self.packed = {x: transposed_copy(x, k_major=True) for x in copied}
         else:
             copied = [x for x in given if split or (x.itemsize == 2 and not x.aligned and not in_place)]
-            self.packed = {x: _packed(x, split) for x in copied}
+            self.packed = {x: _packed(x, split, tma and not (split or x.k_major)) for x in copied}
         self.operands = [self.packed.get(x, x) for x in given]
 
     def seconds(self, shape: Shape) -> Number:
@@ -131,7 +132,12 @@ class Packing:
 
 
 @lru_cache(maxsize=256)
-def _packed(given: Operand, split: bool) -> Operand:
-    """All but the shortest rows start on cache lines."""
-    packed = given.packed(_SPLIT_SHAPE if split else ANY_SHAPE, lambda size: round_up(size, where(size > 32, 64, 8)))
+def _packed(given: Operand, split: bool, for_edge_tiles: bool) -> Operand:
+    """All but the shortest rows start on cache lines. With `for_edge_tiles`, long ones have room for the last tile."""
+
+    def padded(length: Number) -> Number:
+        lines = round_up(length, where(length > 32, 64, 8))
+        return lines + where(length > 4 * _EDGE_ROOM, _EDGE_ROOM, 0) if for_edge_tiles else lines
+
+    packed = given.packed(_SPLIT_SHAPE if split else ANY_SHAPE, padded)
     return replace(packed, dtype="float16", scales=f"exponents_{given.name}") if split else packed

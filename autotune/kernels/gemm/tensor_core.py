@@ -21,9 +21,9 @@ class TensorCoreVariant(GpuVariant):
         super().__init__(device, problem, values)
         self.split_precision = problem.precision == "split"
         self.planes = 2 if self.split_precision else 1  # the parts that stand for one element
-        tf32_wgmma = (problem.precision, self.instruction) == ("tf32", "wgmma")
+        tma, tf32 = self.instruction == "wgmma", problem.precision == "tf32"
         self.packing = Packing(
-            device, self.inputs, split=self.split_precision, in_place=self.in_place, tf32_wgmma=tf32_wgmma
+            device, self.inputs, split=self.split_precision, in_place=self.in_place, tma=tma, tf32=tf32
         )
         self.a, self.b = self.packing.operands
 

@@ -156,8 +156,12 @@ class WarpgroupVariant(TensorCoreVariant):
         return HALF_SHAPE if self.halves > 1 else ANY_SHAPE
 
     def tensor_map(self, x: Operand, array: str, shape: Shape, box_width: int, box_rows: int) -> TensorMap:
-        """TMA rounds float32 to TF32 as it loads."""
+        """TMA rounds float32 to TF32 as it loads, and is slow to fill a box that reaches outside the array.
+
+        So a packed operand's map takes in the padding along M or N. Whatever that holds reaches no element of C.
+        """
         (rows, length), dtype = x.stored_shape(shape), "uint16" if x.itemsize == 2 else "tfloat32"
+        length = x.ld if x.array != x.name and not x.k_major else length
         byte_strides = x.itemsize * x.ld, x.itemsize * where(x.matrices > 1, x.stride, x.ld)
         return TensorMap(array, dtype, (length, rows, x.matrices), byte_strides, (box_width, box_rows, 1))
 
