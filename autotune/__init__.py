@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from autotune.runtime.distances import distances, nearest
     from autotune.runtime.gemm import gemm
     from autotune.runtime.load import load
+    from autotune.runtime.quantized import quantize
     from autotune.search.api import tune
     from autotune.search.history import trials
 
@@ -28,6 +29,7 @@ __all__ = [
     "gemm",
     "load",
     "nearest",
+    "quantize",
     "trials",
     "tune",
 ]
@@ -40,6 +42,7 @@ _MODULES = {
     "gemm": "runtime.gemm",
     "load": "runtime.load",
     "nearest": "runtime.distances",
+    "quantize": "runtime.quantized",
     "trials": "search.history",
     "tune": "search.api",
 }

@@ -50,8 +50,8 @@ class View(NamedTuple):
     def span(self) -> tuple[int, int]:
         """The start and the end of the bytes that the view touches, relative to its address."""
         reach = [(side - 1) * stride for side, stride in zip(self.shape, self.strides, strict=True)]
-        itemsize = ITEMSIZE[self.dtype]
-        return sum(r for r in reach if r < 0) * itemsize, (sum(r for r in reach if r > 0) + 1) * itemsize
+        bits = 8 * ITEMSIZE[self.dtype] or 4
+        return sum(r for r in reach if r < 0) * bits // 8, (sum(r for r in reach if r > 0) + 1) * bits // 8
 
     def is_dense(self, alignment: int) -> bool:
         """Whether it is row-major without gaps, and starts on a multiple of `alignment` bytes."""

@@ -18,6 +18,7 @@ from autotune.formats.shapes import Row
 from autotune.kernels.expr import round_up
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import GemmProblem
+from autotune.kernels.gemm.quantization import Scheme
 from autotune.search.thinning import thinned
 from autotune.study.bench import bench, compile_choices
 from autotune.study.bench_report import ChartAxes, bench_findings
@@ -26,10 +27,14 @@ from autotune.study.gemm_peers import all_gemm_peers
 from autotune.study.measure import Setup
 
 _Options = Annotated[
-    ProblemOptions, "size", "shapes", "dtype", "precision", "layout", "batch", "weights", "activation", "aligned"
+    ProblemOptions,
+    *("size", "shapes", "dtype", "precision", "layout", "batch", "weights", "activation", "aligned"),
+    *("quantized", "group", "zero_point", "activations"),
 ]
 _TRANSPOSES = ("transb", "transa")
+_OPTIONAL_COLUMNS: tuple[str, ...]
 _OPTIONAL_COLUMNS = ("dtype", "precision", "layout", "batch", "aligned", "weights", "activation", *_TRANSPOSES)
+_OPTIONAL_COLUMNS += Scheme._fields
 _FLAGS = dict.fromkeys(("false", "no", "n", "0"), False) | dict.fromkeys(("true", "yes", "y", "1"), True)
 _LAYOUTS = dict.fromkeys(("n", "false", "no", "0"), "row") | dict.fromkeys(("t", "c", "true", "yes", "1"), "col")
 
@@ -42,12 +47,14 @@ def _row_problem(row: Row, options: dict[str, Any]) -> GemmProblem:
         if not all(layouts) or row.cells.get("layout"):
             raise InputError("transA and transB must be N or T, and cannot stand with a layout")
         m, n, options["layout"] = n, m, layouts
-    if weights := row.cells.get("weights"):
-        if weights not in _FLAGS:
-            raise InputError(f"weights must be yes or no; got {weights!r}")
-        options["weights"] = _FLAGS[weights]
-    if activation := row.cells.get("activation"):
-        options["activation"] = None if activation == "none" else activation
+    for name in filter(row.cells.get, ("weights", "zero_point")):
+        if row.cells[name] not in _FLAGS:
+            raise InputError(f"{name} must be yes or no; got {row.cells[name]!r}")
+        options[name] = _FLAGS[row.cells[name]]
+    for name in filter(row.cells.get, ("activation", "quantized", "activations")):
+        options[name] = None if row.cells[name] == "none" else row.cells[name]
+    if group := row.cells.get("group"):
+        options["group"] = 0 if group in ("0", "none") else row.integer("group")
     if aligned := row.cells.get("aligned"):
         options["aligned"] = aligned
     return GEMM.problem((m, n, k), **options)
@@ -98,6 +105,8 @@ class GemmCommands(FamilyCommands):
     def explain(self, setup: Setup, problem: GemmProblem, deadline: float, **options: Any) -> Findings:
         from autotune.study.explain.gemm import explain_gemm  # which imports Optuna and SciPy
 
+        if problem.is_narrow:
+            raise InputError("`explain` takes neither quantized weights nor eight-bit products, which `bench` times")
         return explain_gemm(setup, problem, deadline, **options)
 
     def export(self, setup: Setup, options: ProblemOptions, fusions: Sequence[Fusion] = ()) -> Contents:

@@ -62,7 +62,7 @@ class ProblemOptions(NamedTuple):
     dtype: Annotated[
         str | None,
         Option(
-            help="For gemm: float32, float64, float16 or bfloat16. "
+            help="For gemm: float32, float64, float16, bfloat16, float8 or int8. "
             "For fft: complex64, complex128, float32 or float64. The first is the default."
         ),
     ] = None
@@ -78,6 +78,18 @@ class ProblemOptions(NamedTuple):
         Option(
             help="For gemm: the operands whose rows start on 16-byte boundaries, as in bc or none; else as new arrays."
         ),
+    ] = None
+    quantized: Annotated[str | None, Option(help="For gemm: B is a weight of int4, int8 or float8.")] = None
+    group: Annotated[
+        int | None,
+        Option(
+            help="For gemm: the K that shares a weight's scale: 32, 64, 128 (the default), or 0 for a whole column. "
+            "For float8 and int8, 128 means scales for blocks."
+        ),
+    ] = None
+    zero_point: Annotated[bool | None, Option("--zero-point", help="For gemm: the weights have zero points.")] = None
+    activations: Annotated[
+        str | None, Option(help="For gemm: float8 rounds each row of A too, beside float8 weights.")
     ] = None
     points: Annotated[
         int | None, Option(help="For fft: give each size the batch that makes this many points in all.")

@@ -200,6 +200,20 @@ class FewRows:
     half_prefetch = 533.0  # the K of a prefetch that saves half as much
 
 
+class Narrow:
+    """The kernels for quantized weights and eight-bit products. Most count instructions, and none is fitted."""
+
+    integer_decode = 2.2  # instructions for a weight of int4 or int8
+    float8_decode = 5.0  # and of float8
+    group_scale = 8.0  # instructions for a row's sum over a group
+    load_a = 1.5  # instructions to load and widen an element of A
+    shared_read = 1.5  # issue slots for a read of shared memory
+    widening_copy = 16.0  # instructions to bring an element to shared memory
+    unpack_traffic = 2.0  # bytes of memory traffic for each byte that is unpacked
+    unpack_flops = 24.0  # the arithmetic that unpacking an element is worth
+    intel_registers = 112  # of 128, in subgroups of 8
+
+
 class Naive:
     """Round figures, not fitted."""
 

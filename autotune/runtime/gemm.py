@@ -22,6 +22,8 @@ from autotune.runtime.gemm_call import GemmCall, require_broadcast
 from autotune.runtime.gemm_caller import Caller
 from autotune.runtime.kernel import Kernel
 from autotune.runtime.product import Loaded, Planner
+from autotune.runtime.quantized import Quantized
+from autotune.runtime.scaling import scaled
 from autotune.runtime.settings import wrong_setting
 from autotune.runtime.tracing import trace
 from autotune.store.dispatch import Choice
@@ -49,6 +51,8 @@ def gemm(
     epilogue: Callable[..., Any] | None = None,
     operands: Sequence[Array] = (),
     out_dtype: Any = None,
+    a_scale: Array | float | None = None,
+    b_scale: Array | float | None = None,
     precision: str = "ieee",
     device: DeviceLike = None,
     tuned: PathLike | None = None,
@@ -59,24 +63,30 @@ def gemm(
     the second, and the result is half as wide as `b`. In place of those three, `epilogue(alpha * a @ b + beta * out,
     *operands)` may be any function of Python's operators and NumPy's elementwise functions. All run inside the kernel.
 
+    `b` may be what `quantize` gives. Or both may be int8 or float8, with `a_scale` and `b_scale` for the whole operand,
+    for rows and columns, or for blocks of 128. Int8 with nothing else gives int32, and otherwise these give float32.
+
     The result is of the operands' kind. Device arrays are used in place on the current stream, without waiting.
     """
     try:
         caller = _caller(precision, device, os.fspath(tuned) if tuned else None)
     except TypeError:
         raise wrong_setting(precision=precision, device=device, tuned=tuned) from None
-    scalars = _scalars(alpha, beta, out)
+    scalars: Sequence[float] = _scalars(alpha, beta, out)
     builtin = bias is not None or activation is not None or residual is not None
     if epilogue is None:
         if type(operands) not in (tuple, list) or operands:
             raise InputError("`operands` are for an `epilogue`, and there is none")
-        if not builtin and out_dtype is None:
+        if not builtin and out_dtype is a_scale is b_scale is None and type(b) is not Quantized:
             return caller.plain(a, b, out, *scalars)
-        return caller.fused(_builtin_call(a, b, bias, activation, residual, out_dtype), out, scalars)
-    if builtin:
+        call = _builtin_call(a, b, bias, activation, residual, out_dtype)
+    elif builtin:
         raise InputError("give either `epilogue`, or `bias`, `activation` and `residual`")
-    expression, aux, captured = trace(epilogue, operands)
-    return caller.fused(GemmCall(a, [b], aux, expression, out_dtype), out, (*scalars, *captured))
+    else:
+        expression, aux, captured = trace(epilogue, operands)
+        call, scalars = GemmCall(a, [b], aux, expression, out_dtype), (*scalars, *captured)
+    call, scalars = scaled(call, out, scalars, a_scale, b_scale)
+    return caller.fused(call, out, scalars)
 
 
 def _scalars(alpha: Any, beta: Any, out: Array) -> tuple[float, float]:
@@ -98,8 +108,8 @@ def _builtin_call(a: Array, b: Array, bias: Array, activation: str | None, resid
     for name, operand in given.items():
         if operand is not None and not is_array(operand):
             raise OperandTypeError(f"`{name}` must be an array; got {type(operand).__name__}")
-    if activation in GATED and is_array(b):  # The call refuses what is no array.
-        half = gated_width(b.shape[-1] if b.ndim > 1 else 1, activation)
+    if activation in GATED and (is_array(b) or type(b) is Quantized):  # The call refuses what is no array.
+        half = gated_width(b.shape[-1] if len(b.shape) > 1 else 1, activation)
         parts = _halves(b, half)
         if bias is not None and tuple(bias.shape[-1:]) not in ((), (1,)):
             require_broadcast("bias", bias.shape, (*bias.shape[:-1], 2 * half))
@@ -108,6 +118,8 @@ def _builtin_call(a: Array, b: Array, bias: Array, activation: str | None, resid
 
 
 def _halves(x: Array, half: int) -> list[Array]:
+    if type(x) is Quantized:
+        return x.halves
     try:
         return [x[..., :half], x[..., half:]]
     except RuntimeError:
@@ -123,9 +135,10 @@ class GemmKernel(Kernel):
 
     def __call__(self, a: Array, b: Array, out: Array = None, *, bias: Array = None, residual: Array = None) -> Array:
         """Computes `activation(a @ b + bias) + residual`, for the shape, dtype and activation that were loaded."""
-        if bias is None and residual is None and not self._activation:
+        if bias is None and residual is None and not self._activation and type(b) is not Quantized:
             return self._caller.plain(a, b, out, 1.0, 0.0)
-        return self._caller.fused(_builtin_call(a, b, bias, self._activation, residual, None), out, (1.0, 0.0))
+        call, scalars = scaled(_builtin_call(a, b, bias, self._activation, residual, None), out, (1.0, 0.0))
+        return self._caller.fused(call, out, scalars)
 
 
 def fused_gemm(

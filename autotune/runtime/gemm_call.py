@@ -2,16 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from autotune.backends.interface import View
 from autotune.errors import InputError, OperandTypeError
 from autotune.kernels.family import dtype_name
-from autotune.kernels.gemm.epilogue import Epilogue
+from autotune.kernels.gemm.epilogue import AuxOperand, Epilogue
 from autotune.kernels.gemm.problem import DTYPES
+from autotune.kernels.gemm.quantization import EIGHT_BIT, WEIGHT_TYPES, Scheme, dtype_of_problem
 from autotune.runtime.adapter import Array, require_distinct
 from autotune.runtime.operands import Operands
+
+_BESIDE_WEIGHTS = ("float32", "float16", "bfloat16")  # and the results of narrow operands
 
 
 class Shapes(NamedTuple):
@@ -30,6 +33,8 @@ class GemmCall(NamedTuple):
     aux: Sequence[Array] = ()  # each array of each of the epilogue's operands
     epilogue: Epilogue = Epilogue()
     out_dtype: Any = None
+    scheme: Scheme = Scheme()  # With quantized weights, `b` has their bytes, with a row for each column.
+    scales: tuple[AuxOperand, ...] = ()  # Their arrays end `aux`.
 
     @classmethod
     def of(
@@ -45,23 +50,32 @@ class GemmCall(NamedTuple):
     def inputs(self) -> list[Array]:
         return [self.a, *self.b, *self.aux]
 
+    @property
+    def settings(self) -> Hashable:
+        """All that a plan depends on, but for the arrays."""
+        return self.epilogue, self.out_dtype, self.scheme, self.scales
+
     def dtypes(self, dtype_of: Callable[[Array], str], out: Array) -> tuple[str, str]:
-        """That of A and B, and that of the result."""
-        dtype, *others = dict.fromkeys(map(dtype_of, [self.a, *self.b]))
-        if others or dtype not in DTYPES:
-            given = " and ".join([dtype, *others])
-            raise OperandTypeError(f"operands must share one dtype of {', '.join(DTYPES)}; got {given}")
-        if (result := dtype_name(self.out_dtype, dtype)) not in DTYPES:
-            raise OperandTypeError(f"out_dtype must be one of {', '.join(DTYPES)}; got {result}")
+        """That of the problem, and that of the result."""
+        given = dict.fromkeys(map(dtype_of, [self.a] if self.scheme.quantized else [self.a, *self.b]))
+        dtype, *others = dict.fromkeys(map(dtype_of_problem, given))
+        allowed = _BESIDE_WEIGHTS if self.scheme.quantized else (*DTYPES, *EIGHT_BIT)
+        if others or dtype not in allowed:
+            raise OperandTypeError(f"operands must share one dtype of {', '.join(allowed)}; got {' and '.join(given)}")
+        result = dtype_name(self.out_dtype, dtype if dtype in DTYPES else "float32")
+        allowed = _BESIDE_WEIGHTS if self.scheme.quantized or dtype in EIGHT_BIT else DTYPES
+        if result not in allowed and not (dtype, result) == ("int8", "int32"):
+            raise OperandTypeError(f"out_dtype must be one of {', '.join(allowed)}; got {result}")
         if out is not None and dtype_of(out) != result:
             raise OperandTypeError(f"`out` is {dtype_of(out)}, and the result {result}; `out_dtype` sets the latter")
         return dtype, result
 
     def shapes(self, out: Array) -> Shapes:
-        shapes = _shapes(tuple(self.a.shape), tuple(tuple(b.shape) for b in self.b), self.epilogue.is_gated)
+        parts = ((*self.a.shape[-1:], b.shape[0]) if self.scheme.quantized else tuple(b.shape) for b in self.b)
+        shapes = _shapes(tuple(self.a.shape), tuple(parts), self.epilogue.is_gated)
         if out is not None and tuple(out.shape) != shapes.result:
             raise InputError(f"`out` has shape {tuple(out.shape)}, and the product {shapes.result}")
-        for array, (name, shape) in zip(self.aux, self._aux_shapes(shapes), strict=True):
+        for array, (name, shape) in zip(self.aux, self._aux_shapes(shapes), strict=False):
             require_broadcast(name, array.shape, shape)
         return shapes
 
@@ -80,19 +94,29 @@ class GemmCall(NamedTuple):
         rows, columns = len(self.a.shape) > 1, len(self.b[0].shape) > 1
         c = _as_matrices(out, rows=rows, columns=columns)
         require_distinct(c)
-        if summed and k:
-            a = _as_matrices(view(self.a), rows=rows).broadcast((*batch, m, k))
-            b = [
-                _as_matrices(view(x), columns=columns).broadcast((*batch, k, n))
-                for x, n in zip(self.b, widths, strict=True)
-            ]
-        else:
+        aux = [
+            _as_matrices(view(x).broadcast(shape), rows=rows, columns=columns)
+            for x, (_, shape) in zip(self.aux, self._aux_shapes(shapes), strict=False)
+        ]
+        if not (summed and k):
+            unread = c._replace(dtype="float32") if c.dtype == "int32" else c
             sides = itertools.chain([(m, 0)], ((0, n) for n in widths))
-            a, *b = (c.window(0, (*batch, *empty), [0] * len(c.shape)) for empty in sides)
-        aux = (view(x).broadcast(shape) for x, (_, shape) in zip(self.aux, self._aux_shapes(shapes), strict=True))
-        return Operands(
-            a, tuple(b), c, tuple(_as_matrices(x, rows=rows, columns=columns) for x in aux), self.epilogue, weights
-        )
+            a, *b = (unread.window(0, (*batch, *empty), [0] * len(c.shape)) for empty in sides)
+            return Operands(a, tuple(b), c, tuple(aux), self.epilogue, weights)
+        a = _as_matrices(view(self.a), rows=rows).broadcast((*batch, m, k))
+        b = [
+            _as_matrices(self._factor(view(x), k), columns=columns).broadcast((*batch, k, n))
+            for x, n in zip(self.b, widths, strict=True)
+        ]
+        aux += (x.broadcast((*batch, *x.shape[-2:])) for x in map(view, self.aux[len(aux) :]))
+        weights = weights or bool(self.scheme.quantized)
+        return Operands(a, tuple(b), c, tuple(aux), self.epilogue, weights, self.scheme, self.scales)
+
+    def _factor(self, b: View, k: int) -> View:
+        if not self.scheme.quantized:
+            return b
+        columns, ld = b.shape[0], b.shape[1] * 8 // self.scheme.bits
+        return b._replace(shape=(k, columns), strides=(1, ld), dtype=WEIGHT_TYPES[self.scheme.quantized])
 
 
 def require_broadcast(name: str, shape: Sequence[int], target: Sequence[int]) -> None:

@@ -15,6 +15,7 @@ from autotune.runtime import product
 from autotune.runtime.adapter import Array, ArrayAdapter, CudaAdapter, open_adapter
 from autotune.runtime.gemm_call import GemmCall, Shapes
 from autotune.runtime.operands import Operands
+from autotune.runtime.scaling import scaled
 
 FastPath = Callable[..., bool]  # takes `out`, the addresses and the scalars, and says whether it could run
 _MAX_FAST_PATHS = 4096
@@ -44,7 +45,8 @@ class Caller:
             else:
                 if fast_path(out, a_address, b_address, out_address, alpha, beta):
                     return out
-        return self._in_full(GemmCall(a, [b]), out, (alpha, beta), plain=True)
+        call, scalars = scaled(GemmCall(a, [b]), out, (alpha, beta))
+        return self._in_full(call, out, scalars, plain=call.out_dtype != "int32")
 
     def fused(self, call: GemmCall, out: Array, scalars: Sequence[float]) -> Array:
         """`scalars` are alpha, beta and the epilogue's."""
@@ -53,7 +55,7 @@ class Caller:
         if (signature := self._signatures.get(type(call.a))) and scalars[0]:
             try:
                 addresses, keys = zip(*map(signature, call.inputs), strict=True)
-                key = (call.epilogue, call.out_dtype, *keys)
+                key = (call.settings, *keys)
                 if out is None:
                     out = self._allocators[key](call.a)
                 out_address, out_key = signature(out)
@@ -105,7 +107,10 @@ class Caller:
         if 0 in shapes.result:
             return out
 
-        aux = [_as_float(adapter, x, "float64" if "float64" in (dtype, out_dtype) else "float32") for x in call.aux]
+        accumulator = "float64" if "float64" in (dtype, out_dtype) else "float32"
+        count = sum(operand.parts for operand in call.epilogue.operands)
+        aux = [_as_float(adapter, x, accumulator) for x in call.aux[:count]]
+        aux += call.aux[count:] if call.scheme.quantized else (adapter.cast(x, accumulator) for x in call.aux[count:])
         with adapter, adapter.writing(out, read=scalars[1] != 0) as target:
             operands = call._replace(aux=aux).operands(
                 shapes, adapter.view, target, weights=self._weights, summed=scalars[0] != 0
@@ -116,7 +121,7 @@ class Caller:
                 self._fast_paths, self._allocators = {}, {}
             self._signatures[type(call.a)] = adapter.signature
             keys = [adapter.signature(array)[1] for array in call.inputs]
-            key = tuple(keys) if plain else (call.epilogue, call.out_dtype, *keys)
+            key = tuple(keys) if plain else (call.settings, *keys)
             fast_path = (_plain_path if plain else _fused_path)(adapter, bound, operands)
             self._fast_paths[*key, adapter.signature(out)[1]], self._allocators[key] = fast_path, allocate
         return out

@@ -5,7 +5,7 @@ import itertools
 import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -14,6 +14,7 @@ from autotune.kernels import arrays
 from autotune.kernels.gemm.epilogue import AuxOperand, Epilogue, Node
 from autotune.kernels.gemm.operand import ALIGNMENT, Shape
 from autotune.kernels.gemm.problem import FusedProblem, GemmProblem, Storage, problem_of_call
+from autotune.kernels.gemm.quantization import Scheme
 
 Scratch = Callable[[Sequence[int], str], View]  # gives a dense array of a shape and a dtype
 _EMPTY = Storage(True, 0, 0)  # stands for A and B where K is 0
@@ -25,9 +26,11 @@ class Operands(NamedTuple):
     a: View
     b: tuple[View, ...]  # side by side
     c: View
-    aux: tuple[View, ...]  # each array of each of the epilogue's operands
+    aux: tuple[View, ...]  # each array of each of the epilogue's operands, and then of `scales`
     epilogue: Epilogue
     weights: bool
+    scheme: Scheme = Scheme()
+    scales: tuple[AuxOperand, ...] = ()
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -36,7 +39,7 @@ class Operands(NamedTuple):
 
     def with_views(self, views: Iterable[View]) -> "Operands":
         (a, *rest), parts = views, len(self.b)
-        return Operands(a, tuple(rest[:parts]), rest[parts], tuple(rest[parts + 1 :]), self.epilogue, self.weights)
+        return self._replace(a=a, b=tuple(rest[:parts]), c=rest[parts], aux=tuple(rest[parts + 1 :]))
 
     @property
     def side_by_side(self) -> bool:
@@ -50,7 +53,7 @@ class Operands(NamedTuple):
     @property
     def _aux_parts(self) -> dict[AuxOperand, list[View]]:
         views = iter(self.aux)
-        return {aux: [*itertools.islice(views, aux.parts)] for aux in self.epilogue.operands}
+        return {aux: [*itertools.islice(views, aux.parts)] for aux in (*self.epilogue.operands, *self.scales)}
 
     def layouts(self) -> "Operands":
         """All that a plan depends on. An address becomes its misalignment, and an owner its place among the views."""
@@ -71,7 +74,9 @@ class Operands(NamedTuple):
                 views[place] = dense(x, len(x.shape))
         if gated and _significant_strides(views[1]) != _significant_strides(views[2]):
             views[1:3] = (dense(x, 0) for x in self.b)
-        if not (_storage(self.c, output=True) or (not gated and _storage(_transposed(self.c), output=True))):
+        if not (
+            _storage(self.c, output=True) or (not (gated or self.scales) and _storage(_transposed(self.c), output=True))
+        ):
             views[at_c] = dense(self.c, 0)
         return self.with_views(views)
 
@@ -108,14 +113,17 @@ class Operands(NamedTuple):
 
     def _folded(self) -> "Operands":
         """Folds the batch into M, if B is broadcast and the others' rows are evenly spaced through the batch."""
-        (batch, rows, _), others = self.a.shape, (self.a, self.c, *self.aux)
+        of_b = sum(scale.parts for scale in self.scales if scale.name != "a_scale")
+        (batch, rows, _), others = self.a.shape, (self.a, self.c, *self.aux[: len(self.aux) - of_b])
+        b_scales = self.aux[len(self.aux) - of_b :]
         uneven = rows > 1 and any(x.strides[0] != rows * x.strides[1] for x in others)
-        if batch == 1 or self.b[0].strides[0] or uneven:
+        if batch == 1 or any(x.strides[0] for x in (*self.b, *b_scales)) or uneven:
             return self
         a, c, *aux = (
             x.window(0, (1, batch * rows, x.shape[2]), (0, x.strides[rows > 1], x.strides[2])) for x in others
         )
-        folded = self.with_views([a, *(b._replace(shape=(1, *b.shape[1:])) for b in self.b), c, *aux])
+        b, b_scales = (tuple(x._replace(shape=(1, *x.shape[1:])) for x in views) for views in (self.b, b_scales))
+        folded = self.with_views([a, *b, c, *aux, *b_scales])
         return folded if _storage(a) and _storage(c, output=True) else self
 
     def problem(self, precision: str) -> tuple[GemmProblem, dict[str, int]]:
@@ -138,10 +146,11 @@ class Operands(NamedTuple):
 
         dtypes, epilogue = (a.dtype, b.dtype, c.dtype), self.epilogue.substituted(described)
         offsets = (a.address, _misalignment(self.b), c.address)
-        plain = problem_of_call(shape._replace(k=max(shape.k, 1)), dtypes, precision, stored, offsets)
+        plain = problem_of_call(shape._replace(k=max(shape.k, 1)), dtypes, precision, stored, offsets, self.scheme)
         problem = structs.replace(plain, weights=self.weights, activation=epilogue.activation)
-        if (dtypes, epilogue, len(self.b)) != (problem.dtypes, problem.epilogue, problem.b_parts):
-            problem = FusedProblem(**structs.asdict(problem), dtypes=dtypes, epilogue=epilogue, b_parts=len(self.b))
+        posed: dict[str, Any] = {"dtypes": dtypes, "epilogue": epilogue, "b_parts": len(self.b), "scales": self.scales}
+        if any(getattr(problem, name) != value for name, value in posed.items()):
+            problem = FusedProblem(**structs.asdict(problem), **posed)
         return problem, sizes | dict(zip(problem.start_names, self._starts[1:], strict=False))
 
 

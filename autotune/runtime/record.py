@@ -9,6 +9,7 @@ import csv
 import dataclasses
 import functools
 import io
+import itertools
 import os
 import sys
 import threading
@@ -24,7 +25,8 @@ from autotune.kernels.plan import BoundPlan
 from autotune.paths import replace_file
 
 _FIRST_COLUMNS = ("family", "m", "n", "k", "size", "batch", "inner", "dtype", "precision", "layout", "aligned")
-_LATER_COLUMNS = ("weights", "activation")  # They follow the count, so a row that ends before them keeps its meaning.
+# These follow the count, so a row that ends before them keeps its meaning.
+_LATER_COLUMNS = ("weights", "activation", "quantized", "group", "zero_point", "activations")
 _FIRST_HEADER = ",".join([*_FIRST_COLUMNS, "count"])
 _HEADER = ",".join([_FIRST_HEADER, *_LATER_COLUMNS])
 _COUNT = len(_FIRST_COLUMNS)  # the count's place in a row
@@ -37,7 +39,10 @@ def counter(family: Family[Any], problem: Any) -> Callable[[], None] | None:
     if not (name := os.environ.get("AUTOTUNE_RECORD")):
         return None
     columns = (*_FIRST_COLUMNS[1:], *_LATER_COLUMNS)
-    cells = (_cell(column, getattr(problem, column, None)) for column in columns)
+    values = {column: getattr(problem, column, None) for column in columns}
+    if not (values["group"] or values["quantized"]):  # With quantized weights, 0 stands for a whole column.
+        values["group"] = None
+    cells = itertools.starmap(_cell, values.items())
     return functools.partial(_recorder(name).record, (family.name, *cells))
 
 

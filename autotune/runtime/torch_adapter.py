@@ -11,6 +11,8 @@ from autotune.errors import InputError, OperandTypeError
 from autotune.runtime.adapter import Array, ArrayAdapter, CudaAdapter, require_device
 from autotune.runtime.numpy_adapter import NumpyAdapter
 
+_AS_BITS = {torch.bfloat16: torch.int16, torch.float8_e4m3fn: torch.int8, torch.float8_e5m2: torch.int8}
+
 
 class TorchAdapter(CudaAdapter):
     library = "PyTorch"
@@ -68,9 +70,9 @@ class TorchHostAdapter(NumpyAdapter):
     empty, cast = TorchAdapter.empty, TorchAdapter.cast
 
     def host(self, array: Array) -> np.ndarray:
-        """NumPy has no bfloat16, and only the bits matter."""
+        """NumPy has no bfloat16 and no float8, and only the bits matter."""
         _require_resolved(array)
-        return np.asarray(array.detach().view(torch.int16) if array.dtype == torch.bfloat16 else array.detach())
+        return np.asarray(array.detach().view(_AS_BITS[array.dtype]) if array.dtype in _AS_BITS else array.detach())
 
 
 def _require_resolved(array: Array) -> None:

@@ -52,7 +52,7 @@ class CpuVariant(GemmVariant):
         return True
 
     def why_unsupported(self) -> str | None:
-        return None if self.device.backend == "opencl" else f"{self.name} is written in OpenCL C"
+        return super().why_unsupported() if self.device.backend == "opencl" else f"{self.name} is written in OpenCL C"
 
     def suits_shape(self, shape: Shape) -> Number:
         return self.device.kind == "cpu"

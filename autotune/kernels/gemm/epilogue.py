@@ -6,7 +6,7 @@ expression. To add an elementwise operation, add a row to `operations.OPERATIONS
 """
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -42,6 +42,14 @@ class AuxOperand(TypedArray):
     @property
     def strides(self) -> list[str]:
         return [f"{self.name}_{axis}_stride" for axis in ("batch", "row", "column")]
+
+
+def strided_arguments(operands: Iterable[AuxOperand]) -> Arguments:
+    arguments: Arguments = {}
+    for operand in operands:
+        arguments |= {array: Pointer(array, f"const {operand.ctype}", aliased=True) for array in operand.arrays}
+        arguments |= {stride: Integer(Expr(stride), wide=True) for stride in operand.strides}
+    return arguments
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,11 +115,7 @@ class Epilogue:
 
     @property
     def arguments(self) -> Arguments:
-        arguments: Arguments = {name: Scalar(name) for name in self.scalars}
-        for operand in self.operands:
-            arguments |= {array: Pointer(array, f"const {operand.ctype}", aliased=True) for array in operand.arrays}
-            arguments |= {stride: Integer(Expr(stride), wide=True) for stride in operand.strides}
-        return arguments
+        return {**{name: Scalar(name) for name in self.scalars}, **strided_arguments(self.operands)}
 
     @property
     def parameters(self) -> list[str]:

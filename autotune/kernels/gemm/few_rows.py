@@ -98,7 +98,9 @@ class FewRows(GemmVariant):
         return minimum(limit, _INTEL_REGISTERS) if self.device.xe else limit
 
     def why_unsupported(self) -> str | None:
-        return None if self.a.dtype == self.b.dtype else "few_rows needs A and B of one type"
+        return super().why_unsupported() or (
+            None if self.a.dtype == self.b.dtype else "few_rows needs A and B of one type"
+        )
 
     def suits_shape(self, shape: Shape) -> Number:
         return (self.device.kind != "cpu") & (shape.m <= (_MOST_MMA_ROWS if self.uses_mma else _MOST_ROWS))

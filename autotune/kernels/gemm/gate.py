@@ -16,6 +16,7 @@ from autotune.kernels.gemm.problem import FusedProblem, GemmProblem
 from autotune.kernels.plan import Plan
 
 HALF_SHAPE = ANY_SHAPE._replace(n=ANY_SHAPE.n // 2)
+_SECOND_PART = {"b": "b1", "b_scale": "b_scale1"}
 
 
 def _stored_gate(problem: GemmProblem) -> AuxOperand:
@@ -25,9 +26,8 @@ def _stored_gate(problem: GemmProblem) -> AuxOperand:
 @functools.lru_cache(maxsize=256)
 def halves(gated: GemmProblem) -> tuple[FusedProblem, FusedProblem]:
     """The product that stores the gate, and the one that reads it."""
-    half = {
-        name: getattr(gated, name) for name in ("m", "k", "batch", "dtype", "precision", "layout", "aligned", "weights")
-    }
+    half = {name: getattr(gated, name) for name in GemmProblem.__struct_fields__ if name not in ("n", "activation")}
+    half["scales"] = tuple(replace(scale, parts=1) for scale in gated.scales)
     reading = FusedProblem(
         **half, n=gated.columns, dtypes=gated.dtypes, epilogue=gated.epilogue.substituted({GATE: _stored_gate(gated)})
     )
@@ -40,7 +40,7 @@ def in_sequence(gated: GemmProblem, first: Plan, second: Plan) -> Plan:
     gate, (m, n, _, batch) = _stored_gate(gated), HALF_SHAPE
     ld = round_up(n, ALIGNMENT // gate.itemsize)
     first = first.substituted({"n": n, "ldc": ld, "stride_c": m * ld}, {"c": gate.name})
-    second = second.substituted({"n": n, **dict(zip(gate.strides, (m * ld, ld, 1), strict=True))}, {"b": "b1"})
+    second = second.substituted({"n": n, **dict(zip(gate.strides, (m * ld, ld, 1), strict=True))}, _SECOND_PART)
     workspaces = {gate.name: batch * m * ld * gate.itemsize, **first.workspaces}
     workspaces |= {name: maximum(size, workspaces.get(name, 0)) for name, size in second.workspaces.items()}
     launches = [*(replace(launch, name=f"gate_{launch.name}") for launch in first.launches), *second.launches]

@@ -1,12 +1,12 @@
 """GEMM's matrices as data: each has its own element type and layout, from which its kernel arguments follow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from autotune.backends.device import ITEMSIZE
 from autotune.kernels.expr import Expr, Number, where
-from autotune.kernels.plan import Arguments, Integer, Pointer
+from autotune.kernels.plan import Arguments, Helper, Integer, Pointer
 
 ALIGNMENT = 16  # bytes; the widest load, and what `cp.async` and TMA need
 
@@ -28,7 +28,7 @@ def part_names(name: str, parts: int) -> list[str]:
 
 @dataclass(frozen=True)
 class TypedArray:
-    """A kernel's array argument. The 16-bit types are held as bits, which `float16.j2` converts."""
+    """A kernel's array argument. Narrow types are held as bits, which `float16.j2` and `bytes.j2` convert."""
 
     name: str
     dtype: str
@@ -39,16 +39,26 @@ class TypedArray:
 
     @property
     def ctype(self) -> str:
-        return {2: "ushort", 4: "float", 8: "double"}[self.itemsize]
+        if self.dtype == "int32":
+            return "int"
+        return {2: "ushort", 4: "float", 8: "double"}.get(self.itemsize, "unsigned char")
 
     @property
     def widen(self) -> str:
         """The C function from an element to the accumulator's type, or nothing where C converts by itself."""
-        return f"from_{self.dtype}" if self.itemsize == 2 else ""
+        return f"from_{self.dtype}" if self.itemsize <= 2 else ""
 
     @property
     def narrow(self) -> str:
         return f"to_{self.dtype}" if self.itemsize == 2 else ""
+
+
+def conversions(arrays: Sequence[TypedArray]) -> list[Helper]:
+    """The helpers that define `widen` and `narrow` for these arrays. Float8 is widened through float16."""
+    has_bytes = any(x.itemsize <= 1 for x in arrays)
+    halves = {x.dtype: x for x in (*arrays, *[TypedArray("", "float16")] * has_bytes) if x.itemsize == 2}.values()
+    helpers = [Helper("float16.j2", {"half": x.dtype, "widen": x.widen, "narrow": x.narrow}) for x in halves]
+    return helpers + [Helper("bytes.j2", {})] * has_bytes
 
 
 @dataclass(frozen=True)

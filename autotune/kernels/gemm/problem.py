@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from autotune.backends.device import ITEMSIZE
 from autotune.errors import InputError
 from autotune.kernels.expr import ceil_div, round_up
-from autotune.kernels.gemm.epilogue import GATED, Epilogue, layer_epilogue, require_activation
+from autotune.kernels.gemm.epilogue import GATED, AuxOperand, Epilogue, layer_epilogue, require_activation
 from autotune.kernels.gemm.operand import ALIGNMENT, Operand, Shape, part_names
+from autotune.kernels.gemm.quantization import BLOCK, EIGHT_BIT, MAX_INT8_K, WEIGHT_TYPES, Scheme, dtype_of_problem
 
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 PRECISIONS = ("ieee", "split", "tf32")
@@ -35,15 +36,19 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     aligned: str = "abc"  # the operands whose every row in memory starts on a 16-byte boundary
     weights: bool = False  # whether B is a layer's weight, which comes from memory and not from the cache
     activation: str = ""  # the built-in epilogue, if any. With a gated one, C has half of B's `n` columns.
+    quantized: str = ""  # This and the next three are a `Scheme`.
+    group: int = 0
+    zero_point: bool = False
+    activations: str = ""
 
-    later_fields: ClassVar = ("weights", "activation")
+    later_fields: ClassVar = ("weights", "activation", *Scheme._fields)
 
     def __post_init__(self) -> None:
         if not all(1 <= side <= _MAX_SIDE for side in self.shape):
             raise InputError(
                 f"sizes and the batch must be from 1 to 2^40; got {self.m}x{self.n}x{self.k}, {self.batch}"
             )
-        for name, choices in {"dtype": DTYPES, "precision": PRECISIONS, "layout": LAYOUTS}.items():
+        for name, choices in {"dtype": (*DTYPES, *EIGHT_BIT), "precision": PRECISIONS, "layout": LAYOUTS}.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}; choose from {' '.join(choices)}")
         require_activation(self.activation)
@@ -53,19 +58,36 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"precision {self.precision!r} is for float32, not {self.dtype}")
         if self.aligned != "".join(name for name in "abc" if name in self.aligned):
             raise InputError(f"`aligned` must be some of the letters abc, in order; got {self.aligned!r}")
+        if self.is_narrow or any(self.scheme):
+            self._check_scheme()
+
+    def _check_scheme(self) -> None:
+        if self.quantized:
+            self.scheme.check()
+            if self.itemsize not in (2, 4):
+                raise InputError(f"quantized weights multiply float16, bfloat16 or float32; got {self.dtype}")
+        elif self.zero_point or self.activations or not self.is_narrow:
+            raise InputError("a group, a zero point and quantized activations are for quantized weights")
+        elif self.group not in (0, BLOCK):
+            raise InputError(f"the blocks of an eight-bit product's scales have a side of {BLOCK}; got {self.group}")
+        elif self.dtype == "int8" and not self.group and self.k > MAX_INT8_K:
+            raise InputError(f"sums of int8 could overflow int32 beyond a K of {MAX_INT8_K:,}; got {self.k:,}")
 
     def __str__(self) -> str:
         words = [f"{self.m}x{self.n}x{self.k}", self.dtype]
         words += [self.precision] * (self.precision != "ieee") + [self.layout] * (self.layout != "row,row")
         words += [f"batch {self.batch}"] * (self.batch != 1) + ["weights"] * self.weights
+        words += [self.quantized] * bool(self.quantized) + [f"group {self.group}"] * bool(self.group)
+        words += ["zero point"] * self.zero_point + [f"{self.activations} activations"] * bool(self.activations)
         words += [self.activation] * bool(self.activation)
         return " ".join(words + [f"aligned {letters}" for letters in self._unusual_alignment()])
 
     @property
     def options(self) -> str:
         usual = GemmProblem(1, 1, 1)
-        names = ("dtype", "precision", "layout", "batch", "activation")
+        names = ("dtype", "precision", "layout", "batch", "activation", "quantized", "activations")
         unusual = [f"--{name} {getattr(self, name)}" for name in names if getattr(self, name) != getattr(usual, name)]
+        unusual += [f"--group {self.group}"] * any(self.scheme) + ["--zero-point"] * self.zero_point
         unusual += ["--weights"] * self.weights + [f"--aligned {letters}" for letters in self._unusual_alignment()]
         return " ".join([f"--size {self.m}x{self.n}x{self.k}", *unusual])
 
@@ -73,7 +95,8 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def dense_alignment(self) -> str:
         """`aligned` for freshly allocated arrays."""
         activation = "" if self.n % 2 else self.activation
-        return dense_problem(self.shape[:3], self.dtype, self.precision, self.layout, self.batch, activation).aligned
+        settings = self.dtype, self.precision, self.layout, self.batch, activation, self.scheme
+        return dense_problem(self.shape[:3], *settings).aligned
 
     def _unusual_alignment(self) -> list[str]:
         """`aligned` as users write it, or nothing if it goes without saying."""
@@ -85,20 +108,50 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def kind(self) -> object:
-        return self.dtype, self.precision
+        return self.dtype, self.precision, *([self.quantized] if self.quantized else [])
+
+    @property
+    def scheme(self) -> Scheme:
+        return Scheme(self.quantized, self.group, self.zero_point, self.activations)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether an operand has eight bits or fewer."""
+        return bool(self.quantized) or self.itemsize == 1
 
     @property
     def form(self) -> object:
-        return self.dtypes, self.precision, self.layout, self.aligned, self.epilogue, self.b_parts
+        return (
+            self.dtypes,
+            self.precision,
+            self.layout,
+            self.aligned,
+            self.epilogue,
+            self.b_parts,
+            self.scheme,
+            self.scales,
+        )
 
     @property
     def epilogue(self) -> Epilogue:
-        return layer_epilogue(self.activation, self.dtype)
+        return layer_epilogue(self.activation, self.dtypes[2])
 
     @property
     def b_parts(self) -> int:
         """The matrices that stand side by side as B. They share a type, a layout and strides."""
         return 2 if self.activation in GATED else 1
+
+    @property
+    def scales(self) -> tuple[AuxOperand, ...]:
+        """The arrays that the mainloop applies. An eight-bit product's other scales are operands of its epilogue."""
+        return scale_operands(self.scheme.scale_names, self.b_parts)
+
+    def scale_shape(self, scale: AuxOperand) -> tuple[int, int]:
+        """The rows and columns of each of its arrays."""
+        if self.quantized:
+            return self.scheme.groups(self.k), self.columns
+        blocks = ceil_div(self.k, BLOCK)
+        return (self.m, blocks) if scale.name == "a_scale" else (blocks, ceil_div(self.columns, BLOCK))
 
     @property
     def columns(self) -> int:
@@ -123,7 +176,8 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def arrays(self) -> list[str]:
         """A plan's operands, in order."""
-        return ["a", *part_names("b", self.b_parts), "c", *(x for aux in self.epilogue.operands for x in aux.arrays)]
+        further = (x for aux in (*self.epilogue.operands, *self.scales) for x in aux.arrays)
+        return ["a", *part_names("b", self.b_parts), "c", *further]
 
     def stored_shape(self, x: Operand) -> tuple[int, int]:
         """The rows in memory of A, of the whole of B or of C, and their length."""
@@ -135,7 +189,10 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        return (self.dtype,) * 3
+        """Those of A, B and C. An eight-bit product is tuned with the result that layers take, unless it is exact."""
+        if stored := EIGHT_BIT.get(self.dtype):
+            return stored, stored, "int32" if stored == "int8" and not (self.group or self.activation) else "bfloat16"
+        return self.dtype, WEIGHT_TYPES.get(self.quantized, self.dtype), self.dtype
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -160,7 +217,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def array_bytes(self) -> Sequence[int]:
-        matrices = [math.prod(self.stored_shape(x)) * x.itemsize for x in self.operands]
+        matrices = [int(math.prod(self.stored_shape(x)) * (x.itemsize or 0.5)) for x in self.operands]
         matrices += [(1 if x.one_row else self.m) * self.columns * x.itemsize for x in self.epilogue.operands]
         return [self.batch * size for size in matrices]
 
@@ -169,8 +226,15 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         sizes = self.shape._asdict()
         for x in self.operands:
             rows, length = self.stored_shape(x)
+            if x.name == "b" and self.quantized:  # One matrix serves the whole batch.
+                sizes |= {"ldb": round_up(length, BLOCK), "stride_b": 0}
+                continue
             ld = round_up(length, ALIGNMENT // x.itemsize) if x.aligned else length
             sizes |= {f"ld{x.name}": ld, f"stride_{x.name}": rows * ld}
+        for scale in self.scales:
+            rows, columns = self.scale_shape(scale)
+            strides = (0, 1, rows) if self.quantized else (rows * columns, columns, 1)
+            sizes |= dict(zip(scale.strides, strides, strict=True))
         for aux in self.epilogue.operands:
             ld, step = (
                 (round_up(self.columns, ALIGNMENT // aux.itemsize), 1) if aux.aligned else (2 * self.columns + 1, 2)
@@ -178,10 +242,29 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             sizes |= dict(zip(aux.strides, (ld, 0, step) if aux.one_row else (self.m * ld, ld, step), strict=True))
         return sizes | dict(zip(self.start_names, self.part_starts[1:], strict=False))
 
+    @property
+    def can_unpack(self) -> bool:
+        """Whether a pass can widen its operands for the usual kernels. Their sums of int8 would not be exact."""
+        return bool(self.quantized) or (self.dtype == "float8" and not self.group)
+
+    @property
+    def unpacked(self) -> "GemmProblem":
+        """The product that is left after that pass. Float16 holds every float8."""
+        dtype, widened = (self.dtype, "b") if self.quantized else ("float16", "ab")
+        aligned = "".join(x for x in "abc" if x in self.aligned + widened)
+        plain = GemmProblem(*self.shape, dtype, self.precision, self.layout, aligned, False, self.activation)
+        dtypes = dtype, dtype, self.dtypes[2]
+        return FusedProblem(**asdict(plain), dtypes=dtypes, epilogue=self.epilogue, b_parts=self.b_parts)
+
     def distance(self, other: "GemmProblem") -> float:
-        if self.kind != other.kind and not self.itemsize == other.itemsize == 2:  # 16-bit types run the same kernels.
+        """A narrow problem may be served by a kernel for its unpacked operands, but not the other way round."""
+        if self.is_narrow and not other.is_narrow:
+            return 2.0 + self.unpacked.distance(other) if self.can_unpack else math.inf
+        alike = self.itemsize == other.itemsize == 2 and self.quantized == other.quantized  # They run the same kernels.
+        if self.kind != other.kind and not alike:
             return math.inf
         doublings = sum(abs(math.log2(mine / theirs)) for mine, theirs in zip(self.shape, other.shape, strict=True))
+        doublings += 1.0 * (self.scheme != other.scheme)
         doublings += 0.5 * (self.dtype != other.dtype) + 0.25 * (self.activation != other.activation)
         doublings += 2.0 * (self.weights != other.weights)
         return doublings + 4.0 * (self.layout != other.layout) + len(set(self.aligned) ^ set(other.aligned))
@@ -193,6 +276,14 @@ class FusedProblem(GemmProblem, frozen=True, kw_only=True):
     dtypes: tuple[str, ...]
     epilogue: Epilogue
     b_parts: int = 1  # Unless it is gated, part i starts at the column that is the size `b{i}_start`.
+    scales: tuple[AuxOperand, ...] = ()
+
+
+@functools.cache
+def scale_operands(names: tuple[str, ...], b_parts: int) -> tuple[AuxOperand, ...]:
+    """Each part of B has its own."""
+    dtypes = {"a_scale": "float32", "b_scale": "float32", "b_zero": "int8"}
+    return tuple(AuxOperand(name, dtypes[name], parts=1 if name == "a_scale" else b_parts) for name in names)
 
 
 def gated_width(n: int, activation: str) -> int:
@@ -232,17 +323,22 @@ class Storage(NamedTuple):
 
 
 def problem_of_call(
-    shape: Shape, dtypes: Sequence[str], precision: str, stored: Sequence[Storage], offsets: Sequence[int]
+    shape: Shape,
+    dtypes: Sequence[str],
+    precision: str,
+    stored: Sequence[Storage],
+    offsets: Sequence[int],
+    scheme: Scheme,
 ) -> GemmProblem:
     """`dtypes`, `stored` and `offsets` describe A, B and C. An offset counts the bytes past an aligned address."""
     layout = ",".join("row" if storage.row_major else "col" for storage in stored[:2])
     described = zip("abc", dtypes, stored, offsets, strict=True)
     aligned = "".join(x for x, dtype, storage, offset in described if storage.aligned(offset, ITEMSIZE[dtype]))
-    return GemmProblem(*shape, dtypes[0], precision, layout, aligned)
+    return GemmProblem(*shape, dtype_of_problem(dtypes[0]), precision, layout, aligned, False, "", *scheme)
 
 
 def dense_problem(
-    size: int | Sequence[int], dtype: str, precision: str, layout: str, batch: int, activation: str = ""
+    size: int | Sequence[int], dtype: str, precision: str, layout: str, batch: int, activation: str, scheme: Scheme
 ) -> GemmProblem:
     """The problem of a call on freshly allocated arrays."""
     try:
@@ -251,13 +347,15 @@ def dense_problem(
         batch = operator.index(batch)
     except (TypeError, ValueError):
         raise InputError(f"a GEMM size is N or (M, N, K), and a batch is a whole number; got {size!r}") from None
-    given = GemmProblem(m, n, k, batch, dtype, precision, layout, "")
+    given = GemmProblem(m, n, k, batch, dtype, precision, layout, "", False, activation, *scheme)
     width, stored = gated_width(n, activation) if activation in GATED else n, []
     for operand, (rows, columns) in zip(given.operands, [(m, k), (k, n), (m, width)], strict=True):
         strides = (rows * columns, columns, 1) if operand.row_major else (rows * columns, 1, rows)
         storage = Storage.of((batch, rows, columns), strides, output=operand.name == "c")
         assert storage is not None
         stored.append(storage)
+    if scheme.quantized:
+        stored[1] = Storage(False, round_up(k, BLOCK), 0)
     second_part = (n - width) * (1 if stored[1].row_major else stored[1].ld) * given.itemsize
-    plain = problem_of_call(given.shape, given.dtypes, precision, stored, (0, second_part, 0))
+    plain = problem_of_call(given.shape, given.dtypes, precision, stored, (0, second_part, 0), scheme)
     return replace(plain, activation=activation)

@@ -17,7 +17,7 @@ from autotune.kernels.gemm.operand import ALIGNMENT, Shape, part_names
 from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.harness import ColdOperand, Harness, Launcher
 
-_ROUNDOFF = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
+ROUNDOFF = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
 _INPUT_ROUNDOFF = {"ieee": 0.0, "split": 2.0**-22, "tf32": 2.0**-11}
 _CHOICES = 2**14  # distinct values that an operand is drawn from
 _SAMPLED_TERMS = 2**19  # of A, and of B, that the host reads for its reference
@@ -28,9 +28,15 @@ _CURVED = 1.5  # a deviation of an activation's input at which it is far from li
 
 def error_bound(problem: GemmProblem) -> float:
     """Bounds the relative error in the Frobenius norm, from rounding the inputs, K additions, the epilogue and C."""
-    adding = 2 * _ROUNDOFF[problem.accumulator] * (math.sqrt(problem.k) + 1)
-    epilogue = 0 if problem.epilogue.is_linear else _EPILOGUE_ROUNDINGS * _ROUNDOFF[problem.accumulator]
-    return 2 * _INPUT_ROUNDOFF[problem.precision] + adding + epilogue + 3 * _ROUNDOFF[problem.dtypes[2]]
+    adding = 2 * ROUNDOFF[problem.accumulator] * (math.sqrt(problem.k) + 1)
+    epilogue = 0 if problem.epilogue.is_linear else _EPILOGUE_ROUNDINGS * ROUNDOFF[problem.accumulator]
+    return 2 * _INPUT_ROUNDOFF[problem.precision] + adding + epilogue + 3 * ROUNDOFF[problem.dtypes[2]]
+
+
+def exact_margin(problem: GemmProblem, expected: np.ndarray) -> np.ndarray:
+    """How far each element may be from `expected` where its sum is exact, for the roundings of the epilogue and C."""
+    epilogue = 8 * _EPILOGUE_ROUNDINGS * ROUNDOFF[problem.accumulator] * max(_CURVED, np.abs(expected).max())
+    return np.asarray(4 * ROUNDOFF[problem.dtypes[2]] * np.abs(expected) + epilogue)
 
 
 class GemmHarness(Harness):
@@ -50,7 +56,7 @@ class GemmHarness(Harness):
         self._place_parts()
         random = np.random.default_rng(0)
         # Integers thin out as K grows, so that results stay ten deviations below what C holds exactly.
-        density = min(1.0, 1 / _ROUNDOFF[problem.dtypes[2]] / (50 * math.sqrt(problem.k)))
+        density = min(1.0, 1 / ROUNDOFF[problem.dtypes[2]] / (50 * math.sqrt(problem.k)))
         integers = random.choice([-3, -2, -1, 1, 2, 3], _CHOICES // 2) * (random.random(_CHOICES // 2) < density)
         self._integers = self._choices(integers)
         self._randoms = self._choices(random.standard_normal(_CHOICES // 2))
@@ -64,8 +70,8 @@ class GemmHarness(Harness):
         self._fill(["a", "b", *self._aux], self._randoms)
         a = self.fetch(self._sample(self.matrices("a"), 0, 1))
         factors = [self.fetch(self._sample(b, 0, 2)) for b in self._factors()]
-        self._products = [_product(a, b) for b in factors]
-        self._typical = max(math.sqrt(_product(a**2, factors[-1] ** 2).sum()), _norm(self._products[-1]))
+        self._products = [product(a, b) for b in factors]
+        self._typical = max(math.sqrt(product(a**2, factors[-1] ** 2).sum()), norm(self._products[-1]))
 
     def reshaped(self, problem: GemmProblem, sizes: Mapping[str, int]) -> "GemmHarness":
         """A harness that times another product but cannot check it. It shares this one's memory, which grows."""
@@ -177,17 +183,14 @@ class GemmHarness(Harness):
 
         repeats = (problem.k + k - 1 - np.arange(k)) // k
         a = period(self.matrices("a"), random.integers(-2, 3, (batch, m, k))) * repeats
-        products = [_product(a, period(b, random.integers(-2, 3, (batch, k, n)))) for b in self._factors()]
+        products = [product(a, period(b, random.integers(-2, 3, (batch, k, n)))) for b in self._factors()]
         aux = {
             x.name: period(self.matrices(x.name), random.standard_normal((batch, 1 if x.one_row else m, n)))
             for x in self._aux.values()
         }
-        scalars = (_curving_alpha(products[-1]), 0.0, *self.scalars[2:])
+        scalars = (curving_alpha(products[-1]), 0.0, *self.scalars[2:])
         expected, dtype = self._expected(products, np.zeros(()), scalars, aux), problem.dtypes[2]
-        largest = max(_CURVED, np.abs(expected).max())
-        margin = (
-            4 * _ROUNDOFF[dtype] * np.abs(expected) + 8 * _EPILOGUE_ROUNDINGS * _ROUNDOFF[problem.accumulator] * largest
-        )
+        margin = exact_margin(problem, expected)
         return inputs, scalars, [self.send(arrays.to_bits(expected + x, dtype), dtype) for x in (-margin, margin)]
 
     def _check_periodic(self, launch: Launcher) -> None:
@@ -226,31 +229,31 @@ class GemmHarness(Harness):
 
     def error(self, launch: Launcher, beta: float = 0.25) -> float:
         epilogue = self.problem.epilogue
-        alpha = -0.5 if epilogue.is_linear else _curving_alpha(self._products[-1])
+        alpha = -0.5 if epilogue.is_linear else curving_alpha(self._products[-1])
         scalars = (alpha, beta := 0.0 if epilogue.is_gated else beta, *self.scalars[2:])
         self._fill([*"abc", *self._aux], self._randoms)
         aux = {name: self.fetch(self._sample(self.matrices(name), 0, 1, 2)) for name in self._aux}
         before = self.fetch(sample := self._sample(self.matrices("c"), 0, 1, 2))
         self._run(launch, scalars)
         expected = self._expected(self._products, before, scalars, aux)
-        scale = math.hypot(alpha * self._typical, beta * _norm(before))
-        return _norm(self.fetch(sample) - expected) / (scale if epilogue.is_linear else max(scale, _norm(expected)))
+        scale = math.hypot(alpha * self._typical, beta * norm(before))
+        return norm(self.fetch(sample) - expected) / (scale if epilogue.is_linear else max(scale, norm(expected)))
 
 
 def _seed(name: str) -> int:
     return sum(name.encode())
 
 
-def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """einsum does not wake the BLAS threads, which would go on spinning while a CPU kernel is timed."""
     return np.asarray(np.einsum("bik,bkj->bij", a, b))
 
 
-def _curving_alpha(product: np.ndarray) -> float:
+def curving_alpha(sums: np.ndarray) -> float:
     """A power of two, negated, that brings the product to where activations curve."""
-    deviation = max(1.0, _norm(product) / math.sqrt(product.size))
+    deviation = max(1.0, norm(sums) / math.sqrt(sums.size))
     return -(2.0 ** round(math.log2(_CURVED / deviation)))
 
 
-def _norm(values: np.ndarray) -> float:
+def norm(values: np.ndarray) -> float:
     return math.sqrt(np.square(values).sum())

@@ -26,7 +26,7 @@ class Subgroup(XeVariant):
         if "block_reads" not in self.device.features:
             return f"{self.name} needs the OpenCL extension cl_intel_subgroups"
         return (
-            None
+            super().why_unsupported()
             if {self.a.dtype, self.b.dtype, self.problem.accumulator} == {"float32"}
             else f"{self.name} is for float32"
         )

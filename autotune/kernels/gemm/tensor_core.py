@@ -28,6 +28,8 @@ class TensorCoreVariant(GpuVariant):
         self.a, self.b = self.packing.operands
 
     def why_unsupported(self) -> str | None:
+        if reason := super().why_unsupported():
+            return reason
         if self.instruction not in self.device.features:
             return f"{self.name} needs {'sm_90' if self.instruction == 'wgmma' else 'sm_80 or later'}, through CUDA"
         if self.a.dtype != self.b.dtype or (self.acc_size == 8) != (self.a.itemsize == 8):

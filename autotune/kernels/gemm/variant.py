@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.kernels.expr import Expr, Number
-from autotune.kernels.gemm import gate
-from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape, part_names
+from autotune.kernels.gemm import gate, unpacking
+from autotune.kernels.gemm.epilogue import strided_arguments
+from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape, conversions, part_names
 from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.plan import Arguments, Helper, Integer, Launch, Plan, Pointer, integers
 from autotune.kernels.space import Variant
@@ -21,19 +22,35 @@ class GemmVariant(Variant):
     """`a` and `b` are the operands as the mainloop reads them: the problem's own, unless a pass packs them first.
 
     Where the variant does not fuse a gate, `problem` is the second of `gate.halves`, and `unfused` is the whole.
+    Where passes prepare narrow operands, `problem` is the product after them, and `narrow` is the one that was posed.
     """
 
     problem: GemmProblem
     fuses_gate = False  # whether one launch multiplies by both parts of a gated B
     joins_parts = False  # whether one launch serves a B of several matrices side by side
+    reads_narrow = False  # whether its mainloop reads operands of eight bits or fewer
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
+        posed, problem = problem, self.as_read(problem)
         super().__init__(device, problem, values)
+        self.narrow = None if problem is posed else posed
         self.unfused = problem if problem.epilogue.is_gated and not self.fuses_gate else None
         if self.unfused:
             self.problem = gate.halves(problem)[1]
         self.a, self.b, self.c = problem.operands
         self.acc_size = ITEMSIZE[problem.accumulator]
+
+    @classmethod
+    def as_read(cls, problem: GemmProblem) -> GemmProblem:
+        if not problem.is_narrow:
+            return problem
+        problem = unpacking.with_rounded_rows(problem)
+        return problem if cls.reads_narrow else problem.unpacked
+
+    def why_unsupported(self) -> str | None:
+        if self.narrow and not (self.reads_narrow or self.narrow.can_unpack):
+            return f"{self.name} takes neither int8 nor scales for blocks"
+        return None
 
     @abstractmethod
     def seconds(self, shape: Shape) -> Number:
@@ -49,10 +66,17 @@ class GemmVariant(Variant):
         return self.suits_shape(gate.HALF_SHAPE if self.unfused else ANY_SHAPE)
 
     def estimate(self) -> Number:
-        return self.seconds(self.problem.shape) * (2 if self.unfused else 1)
+        product = self.seconds(self.problem.shape) * (2 if self.unfused else 1)
+        return self._after_passes(product, (self.narrow or self.problem).shape)
 
     def estimate_expr(self) -> Number:
-        return 2 * self.seconds(gate.HALF_SHAPE) if self.unfused else self.seconds(ANY_SHAPE)
+        product = 2 * self.seconds(gate.HALF_SHAPE) if self.unfused else self.seconds(ANY_SHAPE)
+        return self._after_passes(product, ANY_SHAPE)
+
+    def _after_passes(self, product: Number, shape: Shape) -> Number:
+        if not self.narrow:
+            return product
+        return product + unpacking.seconds(self.device, self.narrow, shape, unpacks=not self.reads_narrow)
 
     def why_invalid(self) -> str | None:
         if self.problem.start_names and not self.joins_parts:
@@ -69,7 +93,7 @@ class GemmVariant(Variant):
     @property
     def input_arguments(self) -> Arguments:
         later = {name: Pointer(name, f"const {self.b.ctype}") for name in part_names("b", self.problem.b_parts)[1:]}
-        return self.a.arguments | self.b.arguments | later
+        return self.a.arguments | self.b.arguments | later | strided_arguments(self.problem.scales)
 
     @property
     def output_arguments(self) -> Arguments:
@@ -81,8 +105,7 @@ class GemmVariant(Variant):
     ) -> Launch:
         """A kernel that may apply the epilogue. `values` go to its template, and may set `widths` and `kernel_name`."""
         epilogue = self.problem.epilogue
-        halves = {x.dtype: x for x in (*self.problem.operands, *epilogue.operands) if x.itemsize == 2}.values()
-        helpers = [Helper("float16.j2", {"half": x.dtype, "widen": x.widen, "narrow": x.narrow}) for x in halves]
+        helpers = conversions([*self.problem.operands, *epilogue.operands])
         approximate = self.device.ptx and self.c.itemsize == 2 and self.acc_size == 4
         for width in () if epilogue.is_linear else values.get("widths", [1]):
             helpers.append(
@@ -112,4 +135,6 @@ class GemmVariant(Variant):
             workspaces=workspaces,
             guard=guard & (sum(workspaces.values()) <= allowance),
         )
-        return gate.in_sequence(self.unfused, self._for_gate(self.unfused).plan(), plan) if self.unfused else plan
+        if self.unfused:
+            plan = gate.in_sequence(self.unfused, self._for_gate(self.unfused).plan(), plan)
+        return unpacking.with_passes(self.narrow, plan, unpacks=not self.reads_narrow) if self.narrow else plan

@@ -77,7 +77,7 @@ class WarpgroupVariant(TensorCoreVariant):
     multicast: Number = 1  # blocks that share its tile
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
-        b = problem.operand("b")
+        b = self.as_read(problem).operand("b")
         in_place = b.aligned and problem.precision != "split"  # and not packed first
         self.transposed = in_place and b.itemsize == 4 and not b.k_major
         self.fuses_gate = self.joins_parts = in_place and not self.transposed

@@ -27,7 +27,7 @@ class Xmx(XeVariant):
         if "subgroups_of_8" not in self.device.features:
             return f"{self.name} needs Intel's subgroups of {self.lanes}"
         narrow = self.a.itemsize == 2 and self.a.dtype == self.b.dtype and self.acc_size == 4
-        return None if narrow else f"{self.name} is for float16 and bfloat16"
+        return super().why_unsupported() if narrow else f"{self.name} is for float16 and bfloat16"
 
     def suits_shape(self, shape: Shape) -> Number:
         return "xmx" in self.device.features
