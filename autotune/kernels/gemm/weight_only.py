@@ -176,7 +176,7 @@ class CpuWeightOnly(QuantizedRows):
         yield "a tile_k that K can use", self.tile_k < 4 * max(self.problem.k, 512)
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        shapes = [(1, 2, 4096), (2, 2, 4096), (2, 1, 4096), (4, 2, 1024), (8, 2, 1024)]
+        shapes = [(1, 1, 4096), (2, 2, 4096), (2, 1, 4096), (4, 2, 4096), (8, 2, 4096)]
         configs = (dict(zip(("tile_m", "micro_n", "tile_k"), shape, strict=True)) for shape in shapes)
         return [config for config in configs if self.with_defaults(self.device, self.problem, config).has_registers]
 
