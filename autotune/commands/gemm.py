@@ -18,7 +18,6 @@ from autotune.formats.shapes import Row
 from autotune.kernels.expr import round_up
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.kernels.gemm.quantization import Scheme
 from autotune.search.thinning import thinned
 from autotune.study.bench import bench, compile_choices
 from autotune.study.bench_report import ChartAxes, bench_findings
@@ -34,7 +33,7 @@ _Options = Annotated[
 _TRANSPOSES = ("transb", "transa")
 _OPTIONAL_COLUMNS: tuple[str, ...]
 _OPTIONAL_COLUMNS = ("dtype", "precision", "layout", "batch", "aligned", "weights", "activation", *_TRANSPOSES)
-_OPTIONAL_COLUMNS += Scheme._fields
+_OPTIONAL_COLUMNS += ("quantized", "group", "zeropoint", "activations")  # A header loses its punctuation.
 _FLAGS = dict.fromkeys(("false", "no", "n", "0"), False) | dict.fromkeys(("true", "yes", "y", "1"), True)
 _LAYOUTS = dict.fromkeys(("n", "false", "no", "0"), "row") | dict.fromkeys(("t", "c", "true", "yes", "1"), "col")
 
@@ -47,10 +46,11 @@ def _row_problem(row: Row, options: dict[str, Any]) -> GemmProblem:
         if not all(layouts) or row.cells.get("layout"):
             raise InputError("transA and transB must be N or T, and cannot stand with a layout")
         m, n, options["layout"] = n, m, layouts
-    for name in filter(row.cells.get, ("weights", "zero_point")):
-        if row.cells[name] not in _FLAGS:
-            raise InputError(f"{name} must be yes or no; got {row.cells[name]!r}")
-        options[name] = _FLAGS[row.cells[name]]
+    for name in ("weights", "zero_point"):
+        if flag := row.cells.get(name.replace("_", "")):
+            if flag not in _FLAGS:
+                raise InputError(f"{name} must be yes or no; got {flag!r}")
+            options[name] = _FLAGS[flag]
     for name in filter(row.cells.get, ("activation", "quantized", "activations")):
         options[name] = None if row.cells[name] == "none" else row.cells[name]
     if group := row.cells.get("group"):

@@ -24,6 +24,8 @@ def scaled(call: GemmCall, out: Array, scalars: Sequence[float], a_scale: Any = 
     dtype = _name(getattr(call.a, "dtype", None))
     if dtype in ("int8", E4M3, E5M2) and all(map(is_array, call.b)):
         return _eight_bit(call, out, scalars, {"a_scale": a_scale, "b_scale": b_scale}, is_int8=dtype == "int8")
+    if type(call.a) is Quantized:
+        raise OperandTypeError("quantized weights can only be `b`")
     if a_scale is not None or b_scale is not None:
         raise InputError("`a_scale` and `b_scale` are for operands that are both int8 or both float8")
     return (_weight_only(call) if type(call.b[0]) is Quantized else call), scalars
@@ -62,14 +64,14 @@ def _eight_bit(call: GemmCall, out: Array, scalars: Sequence[float], given: dict
         elif _is_for_blocks(call, name, tuple(scale.shape)):
             blocks[name] = _parts(call, name, scale, BLOCK)
         else:
-            factors[name] = _parts(call, name, scale, 1)
+            factors[name.replace("scale", "factor")] = _parts(call, name, scale, 1)
     arrays = dict(zip((x.name for x in epilogue.operands), call.aux, strict=True))
     values = dict(zip(epilogue.scalars, (alpha, *scalars[1:]), strict=True))
     if factors:
         epilogue = _with_factors(epilogue, tuple(factors), adds_out=bool(beta) and not epilogue.is_gated)
         arrays |= {name: parts[-1] for name, parts in factors.items()}
         arrays |= {f"gate_{name}": parts[0] for name, parts in factors.items()} | {"old": out}
-        values |= {"beta": beta * epilogue.is_gated, "old_factor": beta}
+        values |= {"beta": beta * epilogue.is_gated, "old_beta": beta}
     aux = [*(arrays[x.name] for x in epilogue.operands), *(part for parts in blocks.values() for part in parts)]
     scales, scheme = scale_operands(tuple(blocks), len(call.b)), Scheme(group=BLOCK * bool(blocks))
     call = call._replace(aux=aux, epilogue=epilogue, scheme=scheme, scales=scales)
@@ -106,10 +108,10 @@ def _with_factors(epilogue: Epilogue, names: tuple[str, ...], *, adds_out: bool)
 
     def times_scales(sums: Node, prefix: str) -> Node:
         for name in names:
-            sums = Apply("multiply", (sums, AuxOperand(prefix + name if name == "b_scale" else name)))
+            sums = Apply("multiply", (sums, AuxOperand(prefix + name if name == "b_factor" else name)))
         return sums
 
     linear = times_scales(LINEAR, "")
     if adds_out:
-        linear = Apply("add", (linear, Apply("multiply", (Scalar("old_factor"), AuxOperand("old")))))
+        linear = Apply("add", (linear, Apply("multiply", (Scalar("old_beta"), AuxOperand("old")))))
     return epilogue.substituted({LINEAR: linear, GATE: times_scales(GATE, "gate_")})

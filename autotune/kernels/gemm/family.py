@@ -23,7 +23,7 @@ from autotune.kernels.gemm.naive import Naive
 from autotune.kernels.gemm.narrow_reference import NarrowHarness
 from autotune.kernels.gemm.operand import Shape
 from autotune.kernels.gemm.problem import PART_UNITS, GemmProblem, dense_problem
-from autotune.kernels.gemm.quantization import BLOCK, Scheme, dtype_of_problem
+from autotune.kernels.gemm.quantization import BLOCK, E4M3, Scheme, dtype_of_problem
 from autotune.kernels.gemm.reference import GemmHarness
 from autotune.kernels.gemm.repacked import Repacked
 from autotune.kernels.gemm.subgroup import Subgroup
@@ -141,7 +141,8 @@ def scheme_of(quantized: Any, group: Any, zero_point: Any, activations: Any) -> 
     """Reads the options as users give them. A type may be a name, or a dtype of NumPy or PyTorch."""
     if not (group is None or isinstance(group, numbers.Integral)):
         raise InputError(f"`group` is a whole number, or None for a scale for each column; got {group!r}")
-    quantized, activations = (dtype_of_problem(dtype_name(x or None, "")) for x in (quantized, activations))
+    names = (dtype_name(x or None, "") for x in (quantized, activations))
+    quantized, activations = ("float8" if name == E4M3 else name for name in names)
     return Scheme(quantized, int(group or 0), checked_flag(zero_point, "zero_point"), activations)
 
 

@@ -14,7 +14,7 @@ BLOCK = 128  # of K; also the side of an eight-bit product's blocks of scales
 GROUPS = (32, 64, 128)
 E4M3, E5M2 = "float8_e4m3fn", "float8_e5m2"
 EIGHT_BIT = {"float8": E4M3, "int8": "int8"}  # a problem's dtype, and that of its arrays
-WEIGHT_TYPES = {"int4": "int4", **EIGHT_BIT}
+WEIGHT_TYPES = {"int4": "int4", "int8": "int8", "float8": E4M3}
 MAX_INT8_K = (2**31 - 1) // 128**2
 
 

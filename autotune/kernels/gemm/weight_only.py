@@ -89,7 +89,7 @@ class WeightOnly(QuantizedRows):
     @property
     def registers(self) -> Number:
         decoded = 8 * (self.tile_m > 1)
-        return self.thread_n * (2 * self.tile_m + 14 + decoded) + 2 * self.tile_m + 32
+        return self.thread_n * (4 * self.tile_m + 16 + decoded) + 2 * self.tile_m + 36
 
     @property
     def register_limit(self) -> Number:
