@@ -22,7 +22,7 @@ from autotune.store.table import Source, Table
 
 NAIVE = {"variant": "naive"}
 UNKNOWN = {
-    "dtype": (lambda entry: entry["problem"].update(dtype="float8"), "float8"),
+    "dtype": (lambda entry: entry["problem"].update(dtype="float6"), "float6"),
     "problem's field": (lambda entry: entry["problem"].update(sparsity=0.5), "sparsity"),
     "entry's field": (lambda entry: entry.update(joules=1e-3), "joules"),
     "config's type": (lambda entry: entry["config"].update(ratios=[0.5]), "config"),

@@ -170,9 +170,8 @@ def test_untuned_few_rows_read_the_weights_as_they_are_and_many_rows_use_the_lay
     def chosen(rows):
         return choose(GEMM, target("h100"), GEMM.problem((rows, 4096, 4096), "bfloat16", quantized="int4"), tuned)
 
-    assert [(chosen(m).config["variant"], chosen(m).config["tile_m"] >= m) for m in (1, 8)] == [
-        ("weight_only", True)
-    ] * 2
+    assert [chosen(rows).config["variant"] for rows in (1, 4)] == ["weight_only"] * 2
+    assert chosen(1).config["tile_m"] < chosen(4).config["tile_m"]
     assert (chosen(4096).origin, chosen(4096).config["variant"]) == ("nearest", "wgmma")
     assert [launch.name for launch in chosen(4096).plan.launches][:2] == ["unpack_b", "gemm"]
 
