@@ -16,7 +16,6 @@ from autotune.kernels.gemm.problem import FusedProblem, GemmProblem
 from autotune.kernels.plan import Plan
 
 HALF_SHAPE = ANY_SHAPE._replace(n=ANY_SHAPE.n // 2)
-_SECOND_PART = {"b": "b1", "b_scale": "b_scale1"}
 
 
 def _stored_gate(problem: GemmProblem) -> AuxOperand:
@@ -40,7 +39,8 @@ def in_sequence(gated: GemmProblem, first: Plan, second: Plan) -> Plan:
     gate, (m, n, _, batch) = _stored_gate(gated), HALF_SHAPE
     ld = round_up(n, ALIGNMENT // gate.itemsize)
     first = first.substituted({"n": n, "ldc": ld, "stride_c": m * ld}, {"c": gate.name})
-    second = second.substituted({"n": n, **dict(zip(gate.strides, (m * ld, ld, 1), strict=True))}, _SECOND_PART)
+    second_part = {"b": "b1"} | {scale.name: scale.arrays[-1] for scale in gated.scales}
+    second = second.substituted({"n": n, **dict(zip(gate.strides, (m * ld, ld, 1), strict=True))}, second_part)
     workspaces = {gate.name: batch * m * ld * gate.itemsize, **first.workspaces}
     workspaces |= {name: maximum(size, workspaces.get(name, 0)) for name, size in second.workspaces.items()}
     launches = [*(replace(launch, name=f"gate_{launch.name}") for launch in first.launches), *second.launches]
