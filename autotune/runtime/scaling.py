@@ -66,7 +66,7 @@ def _eight_bit(call: GemmCall, out: Array, scalars: Sequence[float], given: dict
     arrays = dict(zip((x.name for x in epilogue.operands), call.aux, strict=True))
     values = dict(zip(epilogue.scalars, (alpha, *scalars[1:]), strict=True))
     if factors:
-        epilogue = _with_factors(epilogue, tuple(factors), adds_out=bool(beta) and not epilogue.is_gated)
+        epilogue = with_factors(epilogue, tuple(factors), adds_out=bool(beta) and not epilogue.is_gated)
         arrays |= {name: parts[-1] for name, parts in factors.items()}
         arrays |= {f"gate_{name}": parts[0] for name, parts in factors.items()} | {"old": out}
         values |= {"beta": beta * epilogue.is_gated, "old_factor": beta}
@@ -101,7 +101,7 @@ def _parts(call: GemmCall, name: str, scale: Array, columns: int) -> list[Array]
 
 
 @functools.lru_cache(maxsize=256)
-def _with_factors(epilogue: Epilogue, names: tuple[str, ...], *, adds_out: bool) -> Epilogue:
+def with_factors(epilogue: Epilogue, names: tuple[str, ...], *, adds_out: bool) -> Epilogue:
     """The scales apply to the sums alone, so the old result then comes in as an operand and not through beta."""
 
     def times_scales(sums: Node, prefix: str) -> Node:
