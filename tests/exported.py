@@ -44,6 +44,13 @@ def build(folder, flags="", shared=False):
     return built
 
 
+def with_drivers(folder):
+    """Gives the environment in which a C program finds the OpenCL drivers that Python has."""
+    for number, driver in enumerate(os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)):
+        (folder / f"{number}.icd").write_text(driver)  # alone, for the sanitizer refuses how Intel's GPU driver loads
+    return os.environ | ({"OCL_ICD_VENDORS": str(folder)} if os.environ.get("OCL_ICD_FILENAMES") else {})
+
+
 def fake_driver(folder):
     headers = Path(shutil.which("nvcc")).resolve().parent.parent / "include"
     options = "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{headers}", "-I/usr/local/cuda/include"

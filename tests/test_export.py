@@ -4,7 +4,6 @@ import ctypes
 import dataclasses
 import functools
 import itertools
-import os
 import random
 import shutil
 
@@ -28,6 +27,7 @@ from exported import (
     build,
     gemm_choice,
     run,
+    with_drivers,
 )
 from msgspec.structs import replace
 from scipy import sparse
@@ -42,6 +42,7 @@ from autotune.kernels.fft.family import FFT
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.operand import Shape
 from autotune.kernels.gemm.problem import Storage, problem_of_call
+from autotune.kernels.gemm.quantization import Scheme
 from autotune.kernels.similarity.collection import Collection
 from autotune.kernels.similarity.family import SIMILARITY
 from autotune.kernels.space import format_config
@@ -98,7 +99,7 @@ def pythons_config(device, root, dtype, views):
         views = [(shape[::-1], strides[::-1], offset) for shape, strides, offset in (views[1], views[0], views[2])]
     stored, shape = [*map(storage, views[:2]), storage(views[2], output=True)], Shape(*views[2][0], views[0][0][1], 1)
     offsets = [view[2] * np.dtype(dtype).itemsize for view in views]
-    problem = problem_of_call(shape, [dtype] * 3, "ieee", stored, offsets)
+    problem = problem_of_call(shape, [dtype] * 3, "ieee", stored, offsets, Scheme())
     sizes = shape._asdict() | {f"ld{x}": s.ld for x, s in zip("abc", stored, strict=True)}
     return format_config(choose(GEMM, device, problem, root, sizes | {f"stride_{x}": 0 for x in "abc"}).config)
 
@@ -120,10 +121,7 @@ def assert_chooses_as_python(library, at, device, root, dtype):
 
 def test_the_examples_run_under_the_sanitizers(exported, tmp_path):
     device, folder, _ = exported
-    for number, driver in enumerate(os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)):
-        (tmp_path / f"{number}.icd").write_text(driver)  # alone, for the sanitizer refuses how Intel's GPU driver loads
-    only = {"OCL_ICD_VENDORS": str(tmp_path)} if os.environ.get("OCL_ICD_FILENAMES") else {}
-    environment = os.environ | only | {"ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0"}
+    environment = with_drivers(tmp_path) | {"ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0"}
     built = build(folder, "-fsanitize=address,undefined -fno-sanitize-recover=all")
     for family in FAMILIES:
         assert "right" in run(built / f"example_{family}", env=environment), device

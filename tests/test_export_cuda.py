@@ -15,28 +15,32 @@ from autotune.backends.targets import target
 from autotune.export.families import gemm_contents
 from autotune.export.fusion import Fusion
 from autotune.export.project import project_files, write_project
+from autotune.kernels.gemm.eight_bit import EightBit
 from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.wgmma import Wgmma
 from autotune.store.dispatch import choose
 
 pytestmark = pytest.mark.usefixtures("unborrowed")
 DEVICE = dataclasses.replace(target("h100"), name="Described")
-ADDRESSES = [2**32, 2**33, 2**34, 2**35, 2**36]  # of A, B, C, the workspace and the bias
+ADDRESSES = [2**32, 2**33, 2**34, 2**35, 2**36, 2**37, 2**38]  # of A, B, C, the workspace, the bias and the scales
 CALLER = f"""
 import sys
 from ctypes import *
 _, library = map(CDLL, sys.argv[1:3])
 (m, n, k), handle = map(c_int64, map(int, sys.argv[4:])), c_void_p()
-a, b, c, workspace, bias = map(c_void_p, {ADDRESSES})
+a, b, c, workspace, bias, a_scale, b_scale = map(c_void_p, {ADDRESSES})
 assert library.autotune_open(byref(handle), 0) == 0
 scaled, gated = (c_float(0.5), a, k, b, n, c_float(0.25), c, n), (a, k, b, n, c, c_int64(n.value // 2), bias)
-product = {ROW_MAJOR}, {PLAIN}, {PLAIN}, m, n, k, *(gated if "glu" in sys.argv[3] else scaled)
+eight_bit = a, k, b, n, c, n, *(a_scale, b_scale) * ("wise" in sys.argv[3])
+operands = gated if "glu" in sys.argv[3] else eight_bit if "8gemm" in sys.argv[3] else scaled
+product = {ROW_MAJOR}, {PLAIN}, {PLAIN}, m, n, k, *operands
 print(getattr(library, "autotune_" + sys.argv[3])(handle, *product, workspace, c_size_t(2**30), None))
 library.autotune_close(handle)
 """
 
 
-def pythons_launches(plan, sizes, monkeypatch):
-    lines, (a, b, c, workspace, bias) = [], ADDRESSES
+def pythons_launches(plan, sizes, monkeypatch, scalars):
+    lines, (a, b, c, workspace, bias, a_scale, b_scale) = [], ADDRESSES
 
     def spelled(argument, given):
         if isinstance(argument, TensorMap):
@@ -57,7 +61,7 @@ def pythons_launches(plan, sizes, monkeypatch):
 
     bound = plan.bind(types.SimpleNamespace(bind=bind), sizes)
     arrays = {"a": a, "b": b, "b1": b + sizes["n"], "c": c, "gate_bias": bias, "bias": bias + sizes["n"]}
-    scalars = (1.0, 0.0) if "b1" in plan.operands else (0.5, 0.25)
+    arrays |= {"a_scale": a_scale, "b_scale": b_scale}
     bound.run(0, *map(arrays.get, plan.operands), workspace if bound.workspace_bytes else c, *scalars)
     return lines
 
@@ -79,8 +83,29 @@ def test_it_launches_what_python_would(tmp_path, tuned, monkeypatch):
         ("sgemm_tf32", tf32, 1),
     ]:
         sizes = problem.sizes | {size: 0 for size in problem.sizes if "stride_" in size or "batch_" in size}
-        expected = pythons_launches(choose(GEMM, DEVICE, problem, tuned, sizes).plan, sizes, monkeypatch)
+        scalars = (1.0, 0.0) if "glu" in name else (0.5, 0.25)
+        expected = pythons_launches(choose(GEMM, DEVICE, problem, tuned, sizes).plan, sizes, monkeypatch, scalars)
         assert len(expected) == kernels, name
         for major, lines in {"9": [*expected, f"{OK}"], "10": [f"{WRONG_DEVICE}"]}.items():
             monkeypatch.setenv("FAKE_MAJOR", major)
             assert run(sys.executable, "-c", CALLER, *libraries, name, *problem.shape[:3]).splitlines() == lines
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
+def test_eight_bit_products_launch_what_python_would(tmp_path, tuned, monkeypatch):
+    """Float8 is unpacked for the float16 entry."""
+    pytest.importorskip("cuda.bindings")
+    monkeypatch.setattr(GEMM, "variants", (Wgmma, EightBit))
+    store(tuned, DEVICE, GEMM.problem(2048, "float16"), {"variant": "wgmma", "cluster": 2})
+    int8, float8 = (GEMM.problem(2048, dtype) for dtype in ("int8", "float8"))
+    write_project(tmp_path, project_files(gemm_contents(DEVICE, tuned, [int8, float8])))
+    libraries = fake_driver(tmp_path), build(tmp_path, shared=True) / "libautotune.so"
+    monkeypatch.setenv("FAKE_MAJOR", "9")
+
+    for name, problem, kernels in [("i8gemm", int8, 1), ("f8gemm_rowwise", Fusion("rowwise").applied(float8), 3)]:
+        sizes = problem.sizes | {size: 0 for size in problem.sizes if "stride_" in size or "batch_" in size}
+        sizes |= {"a_scale_row_stride": 1, "a_scale_column_stride": 0}
+        expected = pythons_launches(choose(GEMM, DEVICE, problem, tuned, sizes).plan, sizes, monkeypatch, (1.0, 0.0))
+        assert len(expected) == kernels, name
+        launched = run(sys.executable, "-c", CALLER, *libraries, name, *problem.shape[:3])
+        assert launched.splitlines() == [*expected, f"{OK}"]

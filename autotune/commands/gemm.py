@@ -18,8 +18,9 @@ from autotune.formats.shapes import Row
 from autotune.kernels.expr import round_up
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.kernels.gemm.quantization import Scheme
+from autotune.kernels.gemm.quantization import E5M2, Scheme
 from autotune.search.thinning import thinned
+from autotune.store.table import Table
 from autotune.study.bench import bench, compile_choices
 from autotune.study.bench_report import ChartAxes, bench_findings
 from autotune.study.findings import Findings
@@ -112,7 +113,13 @@ class GemmCommands(FamilyCommands):
     def export(self, setup: Setup, options: ProblemOptions, fusions: Sequence[Fusion] = ()) -> Contents:
         """`--activation` adds a function, and each serves any weights and alignment, so none narrows the dtypes."""
         named = Fusion.tuned_with(GEMM.problem(2, activation=options.activation))
-        problems = self.problems_to_export(
-            setup, options._replace(weights=None, activation=None, aligned=None), filters=set()
-        )
+        options = options._replace(weights=None, activation=None, aligned=None)
+        if E5M2 in (options.dtype or "").lower():
+            raise InputError(f"an export's float8 is e4m3; {E5M2} is multiplied only from Python")
+        problems = self.problems_to_export(setup, options, filters=set())
+        if options.given() and any(problem.quantized for problem in problems):
+            raise InputError("an export has no weight-only products; quantized weights are multiplied only from Python")
+        if count := sum(bool(entry.problem.quantized) for entry in Table(setup.root, setup.device.key, GEMM).read()):
+            output.note(f"An export has no weight-only products, so the entries for them ({count}) are passed over.")
+        problems = [problem for problem in problems if not problem.quantized] or [GEMM.problem(1)]
         return gemm_contents(setup.device, setup.root, problems, [named, *fusions])

@@ -12,12 +12,15 @@ from autotune.errors import InputError, TooLargeError
 from autotune.export import c_text
 from autotune.export.c_text import braced
 from autotune.export.catalogue import Catalogue
-from autotune.export.fusion import Fusion
+from autotune.export.fusion import RESULTS, Fusion
 from autotune.kernels.expr import Expr, ceil_div
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.fft.problem import MAX_AXES, FftProblem
+from autotune.kernels.gemm.eight_bit import EightBit
 from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.naive import Naive
 from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
+from autotune.kernels.gemm.quantization import BLOCK, MAX_INT8_K
 from autotune.kernels.plan import Constant, Integer, Launch, Plan, Pointer
 from autotune.kernels.similarity.family import SIMILARITY
 from autotune.kernels.similarity.problem import block_samples
@@ -28,7 +31,7 @@ from autotune.store.dispatch import choose, selector_for
 if TYPE_CHECKING:
     from autotune.kernels.similarity.measure import Measure
 
-_LETTERS = {"float32": "s", "float64": "d", "float16": "h", "bfloat16": "b"}
+_LETTERS = {"float32": "s", "float64": "d", "float16": "h", "bfloat16": "b", "int8": "i8", "float8": "f8"}
 _ALIGNED = ["".join(name for bit, name in enumerate("abc") if mask >> bit & 1) for mask in range(8)]
 _NO_TREE = "f" * 16
 _MAX_TABLE_BYTES = 2**28
@@ -47,13 +50,22 @@ class Contents(NamedTuple):
 
 
 class GemmFunction(NamedTuple):
-    """An exported C function, which serves one dtype, precision and epilogue."""
+    """An exported C function, which serves one dtype, precision, scaling and epilogue."""
 
     name: str
     fusion: Fusion
     problem: GemmProblem
     selectors: list[str]  # by whether B is a weight, then by layout, then by a bit for each aligned operand
-    scaling: str  # the plan for K = 0
+    without_product: str  # the plan for K = 0
+
+    @property
+    def has_alpha(self) -> bool:
+        """Whether it takes alpha and beta."""
+        return not (self.fusion.gated or self.problem.is_narrow)
+
+    @property
+    def sums_in_int32(self) -> bool:
+        return self.problem.dtype == "int8" and not self.problem.group
 
 
 def gemm_contents(
@@ -61,16 +73,17 @@ def gemm_contents(
 ) -> Contents:
     """Exports every size, layout and alignment in the problems' dtypes and precisions: plain, with the problems' own
     activations, and with each of `fusions`."""
-    if any(fusion.float32 for fusion in fusions) and all(problem.itemsize > 2 for problem in problems):
-        raise InputError("a float32 result is for 16-bit operands; give --dtype float16 or bfloat16")
+    for fusion in fusions:
+        if not any(map(fusion.forms_for, problems)):
+            raise InputError(f"a {fusion.result} result is for {RESULTS[fusion.result]}; name them with --dtype")
     wanted = dict.fromkeys(
-        (problem.dtype, problem.precision, fusion)
+        (problem.dtype, problem.precision, form)
         for problem in problems
         for fusion in (Fusion(), Fusion.tuned_with(problem), *fusions)
-        if problem.itemsize == 2 or not fusion.float32
+        for form in fusion.forms_for(problem)
     )
-    fullest = Fusion(bias=True, activation="swiglu", residual=True).applied(GemmProblem(1, 1, 1))
-    catalogue, functions = Catalogue(GEMM, device, root, fullest.arrays, list(fullest.sizes)), []
+    operands, sizes = _gemm_names()
+    catalogue, functions = Catalogue(GEMM, device, root, operands, sizes), []
     for dtype, precision, fusion in wanted:
         blank = fusion.applied(plain := GemmProblem(1, 1, 1, 1, dtype, precision, aligned=""))
         selectors = [
@@ -78,9 +91,20 @@ def gemm_contents(
             for weights, layout, aligned in itertools.product((False, True), LAYOUTS, _ALIGNED)
         ]
         name = "_".join([f"{_LETTERS[dtype]}gemm", *[precision] * (precision != "ieee"), *fusion.words])
-        scaling = catalogue.variant(GEMM.variant(device, blank, {"variant": "naive"}), blank)
-        functions.append(GemmFunction(name, fusion, blank, selectors, scaling))
-    return Contents(catalogue, {"products": functions, "fullest": fullest})
+        simplest = GEMM.variant(device, blank, {"variant": (EightBit if blank.is_narrow else Naive).name})
+        functions.append(GemmFunction(name, fusion, blank, selectors, catalogue.variant(simplest, blank)))
+    values = {"products": functions, "operands": operands, "sizes": sizes, "block": BLOCK, "max_int8_k": MAX_INT8_K}
+    return Contents(catalogue, values)
+
+
+def _gemm_names() -> tuple[list[str], list[str]]:
+    """Lists the operands and the sizes that any function's plans may use."""
+    fullest = [
+        Fusion(scaling, bias=True, activation="swiglu", residual=True).applied(GemmProblem(1, 1, 1, dtype="int8"))
+        for scaling in ("rowwise", "blockwise")
+    ]
+    operands = dict.fromkeys(name for problem in fullest for name in problem.arrays)
+    return list(operands), list(dict.fromkeys(name for problem in fullest for name in problem.sizes))
 
 
 def fft_contents(device: Device, root: Path, problems: Sequence[FftProblem]) -> Contents:

@@ -1,4 +1,4 @@
-"""The built-in epilogues that an export is asked for, as `bias+gelu`. Each becomes a C function for each dtype."""
+"""What an exported GEMM fuses with its product: a built-in epilogue, as `bias+gelu`, and any eight-bit scales."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,19 +6,24 @@ from typing import NamedTuple
 from msgspec import structs
 
 from autotune.errors import InputError
-from autotune.kernels.gemm.epilogue import ACTIVATIONS, GATED, Node, builtin_epilogue
-from autotune.kernels.gemm.problem import FusedProblem, GemmProblem
+from autotune.kernels.gemm.epilogue import ACTIVATIONS, GATED, AuxOperand, builtin_epilogue
+from autotune.kernels.gemm.problem import FusedProblem, GemmProblem, scale_operands
+from autotune.kernels.gemm.quantization import BLOCK
+from autotune.runtime.scaling import with_factors
 
-WORDS = ("bias", *ACTIVATIONS, "residual", "float32")
+RESULTS = {"float32": "16-bit operands and eight-bit ones", "float16": "eight-bit operands"}  # and what each is for
+WORDS = ("bias", *ACTIVATIONS, "residual", *RESULTS)
+SCALES = ("a_scale", "b_scale")
 
 
 class Fusion(NamedTuple):
-    """activation(product + bias) + residual. The default is the plain product."""
+    """activation(scaled product + bias) + residual. The default is the plain product."""
 
+    scaling: str = ""  # of eight-bit operands: "tensorwise", "rowwise" or "blockwise"
     bias: bool = False
     activation: str = ""
     residual: bool = False
-    float32: bool = False  # whether the result is float32, from 16-bit operands
+    result: str = ""  # C's type, if it is not the usual one
 
     @classmethod
     def parse(cls, text: str) -> "Fusion":
@@ -27,11 +32,13 @@ class Fusion(NamedTuple):
             raise InputError(f"an epilogue has no {min(unknown)!r}; join some of these with +: {' '.join(WORDS)}")
         if len(activations := words & set(ACTIVATIONS)) > 1:
             raise InputError(f"the epilogue {text} has more than one activation")
-        return cls("bias" in words, "".join(activations), "residual" in words, "float32" in words)
+        if len(results := words & set(RESULTS)) > 1:
+            raise InputError(f"the epilogue {text} has more than one type for the result")
+        return cls("", "bias" in words, "".join(activations), "residual" in words, "".join(results))
 
     @classmethod
     def tuned_with(cls, problem: GemmProblem) -> "Fusion":
-        return cls(bool(problem.epilogue.operands), problem.activation)
+        return cls(bias=bool(problem.epilogue.operands), activation=problem.activation)
 
     @property
     def words(self) -> list[str]:
@@ -42,18 +49,39 @@ class Fusion(NamedTuple):
     def gated(self) -> bool:
         return self.activation in GATED
 
+    def forms_for(self, problem: GemmProblem) -> list["Fusion"]:
+        """Lists this epilogue with each scaling that the problem's operands take, unless its result is not for them."""
+        if problem.itemsize > 1:
+            return [self] if not self.result or (self.result, problem.itemsize) == ("float32", 2) else []
+        if problem.group:
+            return [self._replace(scaling="blockwise")]
+        exact = [self] if problem.dtype == "int8" and not self.words else []
+        return [*exact, self._replace(scaling="tensorwise"), self._replace(scaling="rowwise")]
+
     def applied(self, plain: GemmProblem) -> GemmProblem:
-        """The problem with this epilogue. The bias and the residual have C's type, and count as aligned if C does."""
+        """The problem with this epilogue. The bias and the residual have C's type, and the scales are float32.
+
+        The operands that run along C's rows count as aligned if C does.
+        """
         if not self.words:
             return plain
-        result, aligned = "float32" if self.float32 else plain.dtype, "c" in plain.aligned
+        result, aligned = self.result or ("bfloat16" if self.scaling else plain.dtype), "c" in plain.aligned
+        blockwise, b_parts = self.scaling == "blockwise", 2 if self.gated else 1
         epilogue = builtin_epilogue(self.activation, bias=self.bias, residual=self.residual)
-        typed: dict[Node, Node] = {
-            x: replace(x, dtype=result, one_row=x.name != "residual", aligned=aligned) for x in epilogue.operands
-        }
+        if self.scaling and not blockwise:
+            epilogue = with_factors(epilogue, SCALES, adds_out=False)
+
+        def described(x: AuxOperand) -> AuxOperand:
+            if not x.name.endswith(SCALES):
+                return replace(x, dtype=result, one_row=x.name != "residual", aligned=aligned)
+            if self.scaling == "tensorwise":
+                return replace(x, one_row=True)
+            return x if x.name == "a_scale" else replace(x, one_row=True, aligned=aligned)
+
         return FusedProblem(
-            **structs.asdict(structs.replace(plain, activation=self.activation)),
-            dtypes=(plain.dtype, plain.dtype, result),
-            epilogue=epilogue.substituted(typed),
-            b_parts=2 if self.gated else 1,
+            **structs.asdict(structs.replace(plain, activation=self.activation, group=BLOCK * blockwise)),
+            dtypes=(*plain.dtypes[:2], result),
+            epilogue=epilogue.substituted({x: described(x) for x in epilogue.operands}),
+            b_parts=b_parts,
+            scales=scale_operands(SCALES * blockwise, b_parts),
         )
