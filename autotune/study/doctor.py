@@ -29,6 +29,7 @@ _EXTRAS: dict[
 ] = {  # what each is for, and the name prefixes of the packages that it installs
     "cpu": ("OpenCL on an x86-64 CPU", ("intel-opencl-rt",)),
     "bio": ("BIOM files in HDF5, Excel workbooks, pandas and scikit-bio", ("h5py", "openpyxl", "pandas", "scikit-bio")),
+    "checkpoints": ("quantized checkpoints in PyTorch", ("safetensors",)),
     "cluster": ("--cluster", ("distributed",)),
 }
 

@@ -27,13 +27,18 @@ def learn(key: Hashable, tensors: Tensors, precision: str, transposed: bool) -> 
     return ROUTES.add(key, tensors, _route(tensors, precision, transposed, theirs))
 
 
+def is_intercepted() -> bool:
+    """Whether a transform, a dispatch mode or a tracer is active. None of them would see a direct launch."""
+    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return bool(transformed or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing())
+
+
 def _why_unusual(tensors: Tensors) -> str | None:
     if not all(
         type(x) in PLAIN_TYPES and x.layout == torch.strided and not (x.is_nested or x.is_neg()) for x in tensors
     ):
         return "A tensor is of a subclass, or is sparse, nested or lazily negated."
-    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if transformed or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
+    if is_intercepted():
         return "A transform, a dispatch mode or a tracer needs to see PyTorch's operators."
     return None
 

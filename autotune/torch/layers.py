@@ -12,6 +12,7 @@ from torch.compiler import is_compiling
 from autotune.torch.eager import PLAIN_TYPES, learn
 from autotune.torch.operators import LINEAR_IF_FASTER, by_pytorch, checked
 from autotune.torch.product import DTYPES
+from autotune.torch.quantized_layers import QuantizedLayer
 from autotune.torch.routes import ROUTES
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
@@ -66,16 +67,15 @@ def swap_linears(model: _Model, *, precision: str = "ieee") -> _Model:
         classes[TunedConv1D.original] = TunedConv1D
     left = []
     for name, module in model.named_modules():
-        if (swapped := classes.get(type(module), type(module))) in classes.values() and _reaches_forward(module):
-            _change_class(module, swapped)
+        if (swapped := classes.get(type(module), type(module))) in classes.values() and reaches_forward(module):
+            change_class(module, swapped)
             module.precision = precision
-        elif isinstance(module, tuple(classes)):
+        elif isinstance(module, tuple(classes)) and not isinstance(module, QuantizedLayer):
             left.append(f"{name or 'the model'} ({type(module).__name__})")
     if left:
-        more = f" and {len(left) - _MOST_NAMED} more" if len(left) > _MOST_NAMED else ""
         warnings.warn(
             f"these layers stay with PyTorch, since they are subclasses or have a `forward` of their own: "
-            f'{", ".join(left[:_MOST_NAMED])}{more}. torch.compile(model, backend="autotune") reaches their products.',
+            f'{listed(left)}. torch.compile(model, backend="autotune") reaches their products.',
             stacklevel=2,
         )
     return model
@@ -85,9 +85,15 @@ def restore_linears(model: _Model) -> _Model:
     """Undoes `swap_linears`, in place."""
     for module in model.modules():
         if Swapped in type(module).__bases__:
-            _change_class(module, module.original)
+            change_class(module, module.original)
             vars(module).pop("precision", None)
     return model
+
+
+def listed(names: list[str]) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _bound_forwards(module: torch.nn.Module) -> list[str]:
@@ -99,10 +105,10 @@ def _is_forward(value: object, module: torch.nn.Module) -> bool:
     return isinstance(value, types.MethodType) and value == types.MethodType(type(module).forward, module)
 
 
-def _reaches_forward(module: torch.nn.Module) -> bool:
+def reaches_forward(module: torch.nn.Module) -> bool:
     return "forward" not in vars(module) or bool(_bound_forwards(module))
 
 
-def _change_class(module: torch.nn.Module, new: Any) -> None:
+def change_class(module: torch.nn.Module, new: Any) -> None:
     names, module.__class__ = _bound_forwards(module), new
     vars(module).update(dict.fromkeys(names, types.MethodType(new.forward, module)))

@@ -71,21 +71,21 @@ def checked(precision: str) -> str:
     return precision
 
 
-def _refuse_forward_mode() -> None:
+def refuse_forward_mode() -> None:
     """PyTorch gives a custom operator a tangent of zero, and says nothing."""
     if torch.autograd.forward_ad._current_level >= 0:
         raise InputError("autotune's operators have no forward-mode derivative")
 
 
 def _precision(a: torch.Tensor, precision: str) -> str:
-    _refuse_forward_mode()
+    refuse_forward_mode()
     return precision if checked(precision) and a.dtype == torch.float32 else "ieee"
 
 
 @matmul.register_fake
 def _(a: torch.Tensor, b: torch.Tensor, *, precision: str = "ieee") -> torch.Tensor:
     """Gives the result's shape for tracing, where the sizes may be symbolic."""
-    _refuse_forward_mode()
+    refuse_forward_mode()
     torch._check(a.ndim > 0 and b.ndim > 0 and a.shape[-1] == b.shape[-min(2, b.ndim)], lambda: "the sizes do not fit")
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]))
@@ -171,7 +171,7 @@ def _under_autocast(operator: Any, device_type: str) -> Any:
     return call
 
 
-def _flops(a: torch.Size, *_: Any, out_shape: torch.Size, **__: Any) -> int:
+def product_flops(a: torch.Size, *_: Any, out_shape: torch.Size, **__: Any) -> int:
     return int(2 * out_shape.numel() * a[-1])
 
 
@@ -183,4 +183,4 @@ _LIBRARY = torch.library.Library("autotune", "FRAGMENT")
 for _name, _operator in {"matmul": matmul, "linear": linear, "linear_if_faster": _linear_if_faster}.items():
     _LIBRARY.impl(_name, _under_autocast(_operator, "cuda"), "AutocastCUDA")
     _LIBRARY.impl(_name, _under_autocast(_operator, "cpu"), "AutocastCPU")
-    register_flop_formula(getattr(torch.ops.autotune, _name))(_flops)
+    register_flop_formula(getattr(torch.ops.autotune, _name))(product_flops)

@@ -1,0 +1,67 @@
+"""The operators through which a quantized layer is traced and differentiated. Their arguments are not public."""
+
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import register_flop_formula
+
+from autotune.kernels.gemm.quantization import Scheme
+from autotune.runtime.gemm import gemm
+from autotune.runtime.quantized import Quantized
+from autotune.torch.operators import product_flops, refuse_forward_mode
+from autotune.torch.product import rows
+
+
+def as_quantized(arrays: list[torch.Tensor], k: int, quantized: str, group: int, activations: str) -> Quantized:
+    """`arrays` are a layer's buffers: the values, the bits of the scales, and any zero points."""
+    values, scale_bits, *zero_points = arrays
+    scheme = Scheme(quantized, group, bool(zero_points), activations)
+    return Quantized(scheme, k, values, [scale_bits.view(torch.float32), *zero_points])
+
+
+@torch.library.custom_op("autotune::quantized_linear", mutates_args=())
+def quantized_linear(
+    input: torch.Tensor,
+    bias: torch.Tensor | None,
+    arrays: list[torch.Tensor],
+    k: int,
+    quantized: str,
+    group: int,
+    activations: str,
+) -> torch.Tensor:
+    refuse_forward_mode()
+    return gemm(input, as_quantized(arrays, k, quantized, group, activations), bias=bias)
+
+
+@torch.library.custom_op("autotune::dequantize", mutates_args=())
+def dequantize(arrays: list[torch.Tensor], k: int, quantized: str, group: int) -> torch.Tensor:
+    """The weights as float32, with a row for each output."""
+    return as_quantized(arrays, k, quantized, group, "").dequantize().T.contiguous()
+
+
+@quantized_linear.register_fake
+def _(input: torch.Tensor, bias: Any, arrays: list[torch.Tensor], k: int, *scheme: Any) -> torch.Tensor:
+    refuse_forward_mode()
+    torch._check(input.ndim > 0 and input.shape[-1] == k, lambda: f"the layer takes {k} inputs; got {input.shape}")
+    return input.new_empty((*input.shape[:-1], arrays[0].shape[0]))
+
+
+@dequantize.register_fake
+def _(arrays: list[torch.Tensor], k: int, quantized: str, group: int) -> torch.Tensor:
+    return arrays[0].new_empty((arrays[0].shape[0], k), dtype=torch.float32)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    _, _, arrays, *ctx.settings, _ = inputs
+    ctx.save_for_backward(*arrays)
+
+
+def _gradients(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    """The kernels sum only along K, so the weights are dequantized. The rounding of activations is passed through."""
+    arrays, (for_input, for_bias, *_) = list(ctx.saved_tensors), ctx.needs_input_grad
+    of_input = grad @ dequantize(arrays, *ctx.settings).to(grad.dtype) if for_input else None
+    return of_input, rows(grad).sum(0) if for_bias else None, [None] * len(arrays), None, None, None, None
+
+
+quantized_linear.register_autograd(_gradients, setup_context=_save)
+register_flop_formula(torch.ops.autotune.quantized_linear)(product_flops)
