@@ -9,7 +9,7 @@ import sys
 REQUIREMENTS = {
     "cpu": ["intel-opencl-rt>=2026.2", "intel-cmplr-lib-rt>=2026.2"],
     "bio": ["h5py", "openpyxl", "pandas", "scikit-bio"],
-    "checkpoints": ["safetensors>=0.4.1"],
+    "checkpoints": ["safetensors>=0.4.3"],
     "cluster": ["distributed>=2025.5"],
     "cuda12": ["cupy-cuda12x[ctk]>=14", "cuda-bindings>=12.6,<13"],
     "cuda13": [

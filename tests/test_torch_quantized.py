@@ -189,8 +189,10 @@ def test_transformers_models(monkeypatch):
     assert_near(t5(ids).last_hidden_state, expected)
 
 
-def test_the_weight_cannot_be_changed():
+def test_the_weight_can_be_read_and_not_changed():
     weight = int4(linear()).weight
+    assert weight.detach().cpu().numpy().tolist() == weight.tolist() == copy.deepcopy(weight).tolist()
+    assert repr(weight) == repr(weight.clone())
     for change in (weight.zero_, weight.data.normal_, lambda: weight.__setitem__(0, 1)):
         with pytest.raises(autotune.Error, match="cannot be changed"):
             change()

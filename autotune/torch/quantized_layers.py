@@ -21,6 +21,7 @@ from autotune.torch.stored_weights import VALUE_DTYPES, LayerTensors, StoredWeig
 # The buffers are in the kernels' layout, so none has a name of the stored one. All are integers, which casts skip.
 _ARRAYS = "packed_values", "packed_scales", "packed_zero_points"
 _READ_ONLY = "a quantized layer's weight cannot be changed"
+_READ_STORAGE = [getattr(torch.Tensor, x) for x in ("numpy", "tolist", "__array__", "__deepcopy__", "__repr__")]
 
 
 class QuantizedLayer(torch.nn.Module):
@@ -177,6 +178,8 @@ class _LazyWeight(torch.Tensor):
         """Since this is defined, PyTorch's transformer layers call their children, and take no fused path."""
         if function in (torch.Tensor.__setitem__, torch.Tensor.data.__set__) and isinstance(args[0], cls):
             raise InputError(_READ_ONLY)
+        if function in _READ_STORAGE:
+            return function(args[0].layer.dequantized(), *args[1:], **(kwargs or {}))
         with torch._C.DisableTorchFunctionSubclass():
             return function(*args, **(kwargs or {}))
 
@@ -188,6 +191,3 @@ class _LazyWeight(torch.Tensor):
             raise InputError(_READ_ONLY)
         args, kwargs = tree_map_only(cls, lambda weight: weight.layer.dequantized(), (args, kwargs or {}))
         return function(*args, **kwargs)
-
-    def __repr__(self) -> str:
-        return repr(self.layer.dequantized())

@@ -53,14 +53,15 @@ def _(arrays: list[torch.Tensor], k: int, quantized: str, group: int) -> torch.T
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
     _, _, arrays, *ctx.settings, _ = inputs
-    ctx.save_for_backward(*arrays)
+    ctx.count = len(arrays)
+    ctx.save_for_backward(*arrays if ctx.needs_input_grad[0] else ())
 
 
 def _gradients(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
     """The kernels sum only along K, so the weights are dequantized. The rounding of activations is passed through."""
     arrays, (for_input, for_bias, *_) = list(ctx.saved_tensors), ctx.needs_input_grad
     of_input = grad @ dequantize(arrays, *ctx.settings).to(grad.dtype) if for_input else None
-    return of_input, rows(grad).sum(0) if for_bias else None, [None] * len(arrays), None, None, None, None
+    return of_input, rows(grad).sum(0) if for_bias else None, [None] * ctx.count, None, None, None, None
 
 
 quantized_linear.register_autograd(_gradients, setup_context=_save)
