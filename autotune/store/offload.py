@@ -29,7 +29,7 @@ REACH = 14.0  # doublings of a size, beyond which an entry says nothing
 NEAR = 0.25  # doublings; an entry's weight is the inverse square of its distance plus this
 SPREAD_MARGIN = 0.75  # the margin's logarithm, for each deviation among the neighbours' log speedups
 DISTANCE_MARGIN = 0.003  # and for each squared doubling to the nearest of them
-CARD_MARGIN = 0.1  # and for each doubling between this card and theirs; a guess, since only one card has been timed
+CARD_MARGIN = 0.1  # and for each doubling between this card and theirs; a guess, since only one card's were replayed
 SAVED_TRAFFIC = 0.6  # the share that counts: the library's pass may hit the cache, and our epilogue is not free
 SAVED_LAUNCH_SECONDS = 1.5e-6
 
