@@ -4,13 +4,13 @@
 // for NVIDIA H100 80GB HBM3
 //
 // repack: 27135 blocks of 256 threads
-//   k=4223 early_start=0 lda=4223 stride_a=33264571 extent_a=7877 matrices_a=1 packed_ld_a=4224 blocks_a=16247 ldb=5273 stride_b=22267879 extent_b=5273 matrices_b=1 packed_ld_b=5312 blocks_b=10888
+//   k=4223 early_start=0 lda=4223 stride_a=33264571 extent_a=7877 matrices_a=1 packed_ld_a=4224 blocks_a=16247 ldb=5273 stride_b=22267879 extent_b=5273 matrices_b=1 packed_ld_b=5440 blocks_b=10888
 // gemm: 132 blocks of 384 threads, 206912 bytes of shared memory
 //   last_matrix_a=0 last_matrix_b=0 work_items=651 ldc=5273 stride_c=41535421 m=7877 n=5273 k=4223 tiles_m=31 tiles_n=21 k_iters=66 whole_tiles=651 range_iters=66 padded_iters=66 split_iters=0 band=8 early_start=0
 // reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
 //   ldc=5273 stride_c=41535421 m=7877 n=5273 k=4223 tiles_m=31 tiles_n=21 k_iters=66 whole_tiles=651 range_iters=66 padded_iters=66 split_iters=0 band=8 early_start=0 tile_m=256 tile_n=256 groups=1 blocks_per_tile=64
 // workspace packed_a: 66544896 bytes
-// workspace packed_b: 44865152 bytes
+// workspace packed_b: 45946240 bytes
 // workspace partials: 0 bytes
 
 #define GLOBAL

@@ -1,16 +1,16 @@
-// gemm 5016x5159x1151 float16
-// variant=wgmma tile_m=128 groups=2 pingpong=0 tile_n=192 tile_k=64 resident=1 cluster=2 box=64 stages=5 split_k=1
+// gemm 476x1756x5252 float16
+// variant=wgmma tile_m=128 groups=2 pingpong=0 tile_n=96 tile_k=64 resident=1 cluster=2 box=32 stages=6 split_k=1
 // stream_k=0 band=8 early_start=1
 // for NVIDIA H100 80GB HBM3
 //
-// repack: 5722 blocks of 256 threads
-//   k=1151 early_start=1 lda=1151 stride_a=5773416 extent_a=5016 matrices_a=1 packed_ld_a=1152 blocks_a=2822 ldb=5159 stride_b=5938009 extent_b=5159 matrices_b=1 packed_ld_b=5184 blocks_b=2900
-// gemm: 132 blocks of 384 threads, 215120 bytes of shared memory
-//   last_matrix_a=0 last_matrix_b=0 work_items=540 ldc=5159 stride_c=25877544 m=5016 n=5159 k=1151 tiles_m=20 tiles_n=27 k_iters=18 whole_tiles=540 range_iters=18 padded_iters=18 split_iters=0 band=8 early_start=1
+// repack: 5736 blocks of 256 threads
+//   k=5252 early_start=1 lda=5252 stride_a=2499952 extent_a=476 matrices_a=1 packed_ld_a=5312 blocks_a=1222 ldb=1756 stride_b=9222512 extent_b=1756 matrices_b=1 packed_ld_b=1920 blocks_b=4514
+// gemm: 76 blocks of 384 threads, 182368 bytes of shared memory
+//   last_matrix_a=0 last_matrix_b=0 work_items=38 ldc=1756 stride_c=835856 m=476 n=1756 k=5252 tiles_m=2 tiles_n=19 k_iters=83 whole_tiles=38 range_iters=83 padded_iters=83 split_iters=0 band=8 early_start=1
 // reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
-//   ldc=5159 stride_c=25877544 m=5016 n=5159 k=1151 tiles_m=20 tiles_n=27 k_iters=18 whole_tiles=540 range_iters=18 padded_iters=18 split_iters=0 band=8 early_start=1 tile_m=256 tile_n=192 groups=1 blocks_per_tile=48
-// workspace packed_a: 11556864 bytes
-// workspace packed_b: 11933568 bytes
+//   ldc=1756 stride_c=835856 m=476 n=1756 k=5252 tiles_m=2 tiles_n=19 k_iters=83 whole_tiles=38 range_iters=83 padded_iters=83 split_iters=0 band=8 early_start=1 tile_m=256 tile_n=96 groups=1 blocks_per_tile=24
+// workspace packed_a: 5057024 bytes
+// workspace packed_b: 20167680 bytes
 // workspace partials: 0 bytes
 
 #define GLOBAL
@@ -109,29 +109,20 @@ INLINE void tma_load_b(uint to, const TensorMap& map, uint barrier, int x, int y
       :: "r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(matrix), "h"((ushort)3) : "memory");
 }
 
-// Starts acc (64 x 192) = x (64 x 16) * y (16 x 192), plus the old acc if `add`. Addresses count 16 bytes.
-INLINE void wgmma(real (&acc)[96], uint x, uint y, int add) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %98, 0; wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 "
+// Starts acc (64 x 96) = x (64 x 16) * y (16 x 96), plus the old acc if `add`. Addresses count 16 bytes.
+INLINE void wgmma(real (&acc)[48], uint x, uint y, int add) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %50, 0; wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
       "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
-      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "
-      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95}, "
-      "%96, %97, p, 1, 1, 0, 1; }"
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47}, "
+      "%48, %49, p, 1, 1, 0, 1; }"
       : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]), "+f"(acc[4]), "+f"(acc[5]), "+f"(acc[6]), "+f"(acc[7])
       , "+f"(acc[8]), "+f"(acc[9]), "+f"(acc[10]), "+f"(acc[11]), "+f"(acc[12]), "+f"(acc[13]), "+f"(acc[14]), "+f"(acc[15])
       , "+f"(acc[16]), "+f"(acc[17]), "+f"(acc[18]), "+f"(acc[19]), "+f"(acc[20]), "+f"(acc[21]), "+f"(acc[22]), "+f"(acc[23])
       , "+f"(acc[24]), "+f"(acc[25]), "+f"(acc[26]), "+f"(acc[27]), "+f"(acc[28]), "+f"(acc[29]), "+f"(acc[30]), "+f"(acc[31])
       , "+f"(acc[32]), "+f"(acc[33]), "+f"(acc[34]), "+f"(acc[35]), "+f"(acc[36]), "+f"(acc[37]), "+f"(acc[38]), "+f"(acc[39])
       , "+f"(acc[40]), "+f"(acc[41]), "+f"(acc[42]), "+f"(acc[43]), "+f"(acc[44]), "+f"(acc[45]), "+f"(acc[46]), "+f"(acc[47])
-      , "+f"(acc[48]), "+f"(acc[49]), "+f"(acc[50]), "+f"(acc[51]), "+f"(acc[52]), "+f"(acc[53]), "+f"(acc[54]), "+f"(acc[55])
-      , "+f"(acc[56]), "+f"(acc[57]), "+f"(acc[58]), "+f"(acc[59]), "+f"(acc[60]), "+f"(acc[61]), "+f"(acc[62]), "+f"(acc[63])
-      , "+f"(acc[64]), "+f"(acc[65]), "+f"(acc[66]), "+f"(acc[67]), "+f"(acc[68]), "+f"(acc[69]), "+f"(acc[70]), "+f"(acc[71])
-      , "+f"(acc[72]), "+f"(acc[73]), "+f"(acc[74]), "+f"(acc[75]), "+f"(acc[76]), "+f"(acc[77]), "+f"(acc[78]), "+f"(acc[79])
-      , "+f"(acc[80]), "+f"(acc[81]), "+f"(acc[82]), "+f"(acc[83]), "+f"(acc[84]), "+f"(acc[85]), "+f"(acc[86]), "+f"(acc[87])
-      , "+f"(acc[88]), "+f"(acc[89]), "+f"(acc[90]), "+f"(acc[91]), "+f"(acc[92]), "+f"(acc[93]), "+f"(acc[94]), "+f"(acc[95])
-      : "l"(0x4000004000000000ull | x + 0x10000), "l"(0x4000004000000000ull | y + 0x2000000), "r"(add) : "memory");
+      : "l"(0x4000004000000000ull | x + 0x10000), "l"(0x8000002000000000ull | y + 0x1000000), "r"(add) : "memory");
 }
 
 // A persistent, warp-specialised kernel. One thread of the producer warpgroup issues TMA loads into a ring of STAGES
@@ -146,9 +137,9 @@ gemm(
     const int64 n, const int64 k, const int tiles_m, const int tiles_n,
     const int k_iters, const int whole_tiles, const int range_iters, const int padded_iters,
     const int split_iters, const int band, const int early_start) {
-  enum { TILE_M = 256, TILE_N = 192, TILE_K = 64, BLOCK_M = 128, MMA_N = 192 };
-  enum { CLUSTER = 2, GROUPS = 2, STRIPS = 1, STAGES = 5, A_BYTES = 16384, STAGE_BYTES = 40960 };
-  enum { STAGING_BYTES = 1280, STORE_BOX = 64, STAGING_LD = 40 };
+  enum { TILE_M = 256, TILE_N = 96, TILE_K = 64, BLOCK_M = 128, MMA_N = 96 };
+  enum { CLUSTER = 2, GROUPS = 2, STRIPS = 1, STAGES = 6, A_BYTES = 16384, STAGE_BYTES = 28672 };
+  enum { STAGING_BYTES = 1280, STORE_BOX = 32, STAGING_LD = 40 };
   extern __shared__ __align__(1024) char shared_memory[];
   char* const memory = (char*)shared_memory;
   const uint ring = __cvta_generic_to_shared(memory), staging_start = ring + STAGES * STAGE_BYTES;
@@ -191,7 +182,7 @@ gemm(
             tma_load_a(ring + stage * STAGE_BYTES + box * 16384, a_map, full + 8 * stage, k0 + box * 64, row + rank * BLOCK_M, min((int)matrix, last_matrix_a));
           }
           UNROLL for (int box = 0; box < 3; box++) {
-            tma_load_b(ring + stage * STAGE_BYTES + A_BYTES + box * 8192 + rank * 4096, b_map, full + 8 * stage, column + box * 64, k0 + rank * 32, min((int)matrix, last_matrix_b));
+            tma_load_b(ring + stage * STAGE_BYTES + A_BYTES + box * 4096 + rank * 2048, b_map, full + 8 * stage, column + box * 32, k0 + rank * 32, min((int)matrix, last_matrix_b));
           }
         }
       }
@@ -226,9 +217,9 @@ gemm(
           mbarrier_wait(full + 8 * stage, phase);
           asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
           wgmma(acc[0], a_tile + 0, b_tile + 0, iter);
-          wgmma(acc[0], a_tile + 2, b_tile + 128, 1);
-          wgmma(acc[0], a_tile + 4, b_tile + 256, 1);
-          wgmma(acc[0], a_tile + 6, b_tile + 384, 1);
+          wgmma(acc[0], a_tile + 2, b_tile + 64, 1);
+          wgmma(acc[0], a_tile + 4, b_tile + 128, 1);
+          wgmma(acc[0], a_tile + 6, b_tile + 192, 1);
           asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
           asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
           if (iter) release(previous);

@@ -1,12 +1,12 @@
-// gemm 256x256x64 float32 row,col batch 256
-// variant=tiled tile_m=64 thread_m=8 tile_n=128 thread_n=8 slices=1 tile_k=8 resident=4 transpose=1 async_copy=1
-// stages=4 vector=4 pad=1 thin_edges=0 split_k=1 stream_k=0 band=8 early_start=1
+// gemm 512x64x512 float32 batch 96
+// variant=tiled tile_m=32 thread_m=8 tile_n=64 thread_n=8 slices=1 tile_k=16 resident=8 transpose=1 async_copy=1
+// stages=2 vector=4 pad=1 thin_edges=0 split_k=1 stream_k=0 band=8 early_start=1
 // for NVIDIA H100 80GB HBM3
 //
-// gemm: 2048 blocks of 128 threads, 25600 bytes of shared memory
-//   lda=64 stride_a=16384 ldb=64 stride_b=16384 ldc=256 stride_c=65536 m=256 n=256 k=64 tiles_m=4 tiles_n=2 k_iters=8 whole_tiles=2048 range_iters=8 padded_iters=8 split_iters=0 band=8 early_start=1
+// gemm: 1536 blocks of 32 threads, 12800 bytes of shared memory
+//   lda=512 stride_a=262144 ldb=64 stride_b=32768 ldc=64 stride_c=32768 m=512 n=64 k=512 tiles_m=16 tiles_n=1 k_iters=32 whole_tiles=1536 range_iters=32 padded_iters=32 split_iters=0 band=8 early_start=1
 // reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
-//   ldc=256 stride_c=65536 m=256 n=256 k=64 tiles_m=4 tiles_n=2 k_iters=8 whole_tiles=2048 range_iters=8 padded_iters=8 split_iters=0 band=8 early_start=1 tile_m=64 tile_n=128 groups=1 blocks_per_tile=8
+//   ldc=64 stride_c=32768 m=512 n=64 k=512 tiles_m=16 tiles_n=1 k_iters=32 whole_tiles=1536 range_iters=32 padded_iters=32 split_iters=0 band=8 early_start=1 tile_m=32 tile_n=64 groups=1 blocks_per_tile=2
 // workspace partials: 0 bytes
 
 #define GLOBAL
@@ -38,7 +38,7 @@ typedef float4 real4;
 // that are spread over the tile. The mainloop is pipelined twice: later iterations' tiles are copied to shared memory
 // while this one's is multiplied, and the next K's fragments are read while this one's are. With sliced-K, each of
 // SLICES groups of threads takes SLICE_K of an iteration, and their accumulators are added before the epilogue.
-extern "C" __global__ void __launch_bounds__(128, 4)
+extern "C" __global__ void __launch_bounds__(32, 8)
 gemm(
     const float* a, const int64 lda, const int64 stride_a, const float* b,
     const int64 ldb, const int64 stride_b, float* c, const int64 ldc,
@@ -46,11 +46,11 @@ gemm(
     const int64 m, const int64 n, const int64 k, const int tiles_m,
     const int tiles_n, const int k_iters, const int whole_tiles, const int range_iters,
     const int padded_iters, const int split_iters, const int band, const int early_start) {
-  enum { TILE_M = 64, TILE_N = 128, TILE_K = 8, SLICES = 1, SLICE_K = 8 };
+  enum { TILE_M = 32, TILE_N = 64, TILE_K = 16, SLICES = 1, SLICE_K = 16 };
   enum { THREAD_M = 8, THREAD_N = 8, RUN_M = 4, RUN_N = 4 };
-  enum { THREADS = 128, THREADS_M = 8, THREADS_N = 16 };
-  enum { STAGES = 4, A_SIZE = 544, STAGE_SIZE = 1600 };
-  enum { STAGING_ROWS = 4, STAGING_LD = 132 };
+  enum { THREADS = 32, THREADS_M = 4, THREADS_N = 8 };
+  enum { STAGES = 2, A_SIZE = 576, STAGE_SIZE = 1600 };
+  enum { STAGING_ROWS = 8, STAGING_LD = 68 };
   extern __shared__ __align__(1024) char shared_memory[];
   real* const tiles = (real*)shared_memory;
 
@@ -72,55 +72,55 @@ gemm(
 
     const int last_k = min(k - (int64)(first_iter + iters - 1) * TILE_K, (int64)TILE_K);
     const int a_y = THREAD / 8, a_x = THREAD % 8 * 1, a_inside = rows - a_y;
-    const int64 a_iter_bytes = TILE_K * 4, a_row_bytes = 64 * lda;  // bytes to the next iteration, and to the thread's next row
+    const int64 a_iter_bytes = TILE_K * 4, a_row_bytes = 16 * lda;  // bytes to the next iteration, and to the thread's next row
     GLOBAL const char* a_from = (GLOBAL const char*)(a + matrix * stride_a + (row + a_y) * lda + a_x) + first_iter * a_iter_bytes;
-    SHARED real* a_to = tiles + a_x * 68 + a_y;
-    const int b_y = THREAD / 8, b_x = THREAD % 8 * 1, b_inside = columns - b_y;
-    const int64 b_iter_bytes = TILE_K * 4, b_row_bytes = 64 * ldb;  // bytes to the next iteration, and to the thread's next row
-    GLOBAL const char* b_from = (GLOBAL const char*)(b + matrix * stride_b + (column + b_y) * ldb + b_x) + first_iter * b_iter_bytes;
-    SHARED real* b_to = tiles + A_SIZE + b_x * 132 + b_y;
+    SHARED real* a_to = tiles + a_x * 36 + a_y;
+    const int b_y = THREAD / 16, b_x = THREAD % 16 * 4, b_inside = columns - b_x;
+    const int64 b_iter_bytes = TILE_K * 4 * ldb, b_row_bytes = 8 * ldb;  // bytes to the next iteration, and to the thread's next row
+    GLOBAL const char* b_from = (GLOBAL const char*)(b + matrix * stride_b + b_y * ldb + column + b_x) + first_iter * b_iter_bytes;
+    SHARED real* b_to = tiles + A_SIZE + b_y * 64 + b_x;
     asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
     if (early_start) asm volatile("griddepcontrol.launch_dependents;");
 
     uint a_stage = __cvta_generic_to_shared(a_to), b_stage = __cvta_generic_to_shared(b_to);
-    UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
-      UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
-        GLOBAL const float* const from = (GLOBAL const float*)(a_from + (iters - 1) * a_iter_bytes + y / 16 * a_row_bytes + x * 4);
+    UNROLL for (int y = 0, i = 0; y < 32; y += 4) {
+      UNROLL for (int x = 0; x < 16; x += 8, i += 1) {
+        GLOBAL const float* const from = (GLOBAL const float*)(a_from + (iters - 1) * a_iter_bytes + y / 4 * a_row_bytes + x * 4);
         const int remaining = y < a_inside ? last_k - a_x - x : 0;
-        const uint to = a_stage + (x * 68 + y) * 4;
+        const uint to = a_stage + (x * 36 + y) * 4;
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
             :: "r"(to), "l"(remaining > 0 ? (const void*)from : a), "r"(max(0, min(1, remaining)) * 4) : "memory");
       }
     }
-    UNROLL for (int y = 0, i = 0; y < 128; y += 16) {
-      UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
-        GLOBAL const float* const from = (GLOBAL const float*)(b_from + (iters - 1) * b_iter_bytes + y / 16 * b_row_bytes + x * 4);
-        const int remaining = y < b_inside ? last_k - b_x - x : 0;
-        const uint to = b_stage + (x * 132 + y) * 4;
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-            :: "r"(to), "l"(remaining > 0 ? (const void*)from : b), "r"(max(0, min(1, remaining)) * 4) : "memory");
+    UNROLL for (int y = 0, i = 0; y < 16; y += 2) {
+      UNROLL for (int x = 0; x < 64; x += 64, i += 4) {
+        GLOBAL const float* const from = (GLOBAL const float*)(b_from + (iters - 1) * b_iter_bytes + y / 2 * b_row_bytes + x * 4);
+        const int remaining = b_y + y < last_k ? b_inside - x : 0;
+        const uint to = b_stage + (y * 64 + x) * 4;
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+            :: "r"(to), "l"(remaining > 0 ? (const void*)from : b), "r"(max(0, min(4, remaining)) * 4) : "memory");
       }
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
     _Pragma("unroll 1") for (int ahead = 1; ahead < STAGES - 1; ahead++) {
       const bool more = ahead < iters;
       a_stage += STAGE_SIZE * 4, b_stage += STAGE_SIZE * 4;
-      UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
-        UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
-          GLOBAL const char* const from = a_from + y / 16 * a_row_bytes + x * 4;
+      UNROLL for (int y = 0, i = 0; y < 32; y += 4) {
+        UNROLL for (int x = 0; x < 16; x += 8, i += 1) {
+          GLOBAL const char* const from = a_from + y / 4 * a_row_bytes + x * 4;
           const bool valid = more && y < a_inside;
-          const uint to = a_stage + (x * 68 + y) * 4;
+          const uint to = a_stage + (x * 36 + y) * 4;
           asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
               :: "r"(to), "l"(from), "r"((int)valid) : "memory");
         }
       }
       a_from += a_iter_bytes;
-      UNROLL for (int y = 0, i = 0; y < 128; y += 16) {
-        UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
-          GLOBAL const char* const from = b_from + y / 16 * b_row_bytes + x * 4;
-          const bool valid = more && y < b_inside;
-          const uint to = b_stage + (x * 132 + y) * 4;
-          asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
+      UNROLL for (int y = 0, i = 0; y < 16; y += 2) {
+        UNROLL for (int x = 0; x < 64; x += 64, i += 4) {
+          GLOBAL const char* const from = b_from + y / 2 * b_row_bytes + x * 4;
+          const bool valid = more && x < b_inside;
+          const uint to = b_stage + (y * 64 + x) * 4;
+          asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }"
               :: "r"(to), "l"(from), "r"((int)valid) : "memory");
         }
       }
@@ -130,14 +130,14 @@ gemm(
     asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
     BARRIER();
 
-    SHARED const real* a_smem = tiles + slice * SLICE_K * 68 + thread_m * RUN_M;
-    SHARED const real* b_smem = tiles + A_SIZE + slice * SLICE_K * 132 + thread_n * RUN_N;
+    SHARED const real* a_smem = tiles + slice * SLICE_K * 36 + thread_m * RUN_M;
+    SHARED const real* b_smem = tiles + A_SIZE + slice * SLICE_K * 64 + thread_n * RUN_N;
     real a_frag[2][THREAD_M], b_frag[2][THREAD_N], acc[THREAD_M][THREAD_N];
     UNROLL for (int i = 0; i < THREAD_M * THREAD_N; i++) acc[i / THREAD_N][i % THREAD_N] = 0;
     {
       const int next = 0;
-      UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 68 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
-      UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 132 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
+      UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 36 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
+      UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 64 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
     }
     _Pragma("unroll 1") for (int iter = 0, stage = 0; iter < iters; iter++) {
       UNROLL for (int now = 0; now < SLICE_K; now++) {
@@ -149,27 +149,27 @@ gemm(
           a_smem += hop, b_smem += hop;
           BARRIER();
         }
-        UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 68 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
-        UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 132 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
+        UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 36 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
+        UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 64 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
         if (now == 0) {
           const bool more = iter + STAGES - 1 < iters;
           a_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4, b_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4;
-          UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
-            UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
-              GLOBAL const char* const from = a_from + y / 16 * a_row_bytes + x * 4;
+          UNROLL for (int y = 0, i = 0; y < 32; y += 4) {
+            UNROLL for (int x = 0; x < 16; x += 8, i += 1) {
+              GLOBAL const char* const from = a_from + y / 4 * a_row_bytes + x * 4;
               const bool valid = more && y < a_inside;
-              const uint to = a_stage + (x * 68 + y) * 4;
+              const uint to = a_stage + (x * 36 + y) * 4;
               asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
                   :: "r"(to), "l"(from), "r"((int)valid) : "memory");
             }
           }
           a_from += a_iter_bytes;
-          UNROLL for (int y = 0, i = 0; y < 128; y += 16) {
-            UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
-              GLOBAL const char* const from = b_from + y / 16 * b_row_bytes + x * 4;
-              const bool valid = more && y < b_inside;
-              const uint to = b_stage + (x * 132 + y) * 4;
-              asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
+          UNROLL for (int y = 0, i = 0; y < 16; y += 2) {
+            UNROLL for (int x = 0; x < 64; x += 64, i += 4) {
+              GLOBAL const char* const from = b_from + y / 2 * b_row_bytes + x * 4;
+              const bool valid = more && x < b_inside;
+              const uint to = b_stage + (y * 64 + x) * 4;
+              asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }"
                   :: "r"(to), "l"(from), "r"((int)valid) : "memory");
             }
           }

@@ -4,13 +4,13 @@
 // for NVIDIA H100 80GB HBM3
 //
 // repack: 1803 blocks of 256 threads
-//   k=373 early_start=0 lda=373 stride_a=893708 extent_a=2396 matrices_a=1 packed_ld_a=384 blocks_a=440 ldb=7476 stride_b=2788548 extent_b=7476 matrices_b=1 packed_ld_b=7488 blocks_b=1363
+//   k=373 early_start=0 lda=373 stride_a=893708 extent_a=2396 matrices_a=1 packed_ld_a=384 blocks_a=440 ldb=7476 stride_b=2788548 extent_b=7476 matrices_b=1 packed_ld_b=7616 blocks_b=1363
 // gemm: 132 blocks of 384 threads, 206944 bytes of shared memory
 //   last_matrix_a=0 last_matrix_b=0 work_items=1121 ldc=7476 stride_c=17912496 m=2396 n=7476 k=373 tiles_m=19 tiles_n=59 k_iters=6 whole_tiles=1121 range_iters=6 padded_iters=6 split_iters=0 band=8 early_start=0
 // reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
 //   ldc=7476 stride_c=17912496 m=2396 n=7476 k=373 tiles_m=19 tiles_n=59 k_iters=6 whole_tiles=1121 range_iters=6 padded_iters=6 split_iters=0 band=8 early_start=0 tile_m=128 tile_n=128 groups=1 blocks_per_tile=16
 // workspace packed_a: 1840128 bytes
-// workspace packed_b: 5586048 bytes
+// workspace packed_b: 5681536 bytes
 // workspace partials: 0 bytes
 
 #define GLOBAL

@@ -1,16 +1,16 @@
-// gemm 97x7167x1085 float16
-// variant=wgmma tile_m=64 groups=1 pingpong=0 tile_n=192 tile_k=64 resident=1 cluster=2 box=64 stages=6 split_k=1
+// gemm 5016x5159x1151 float16
+// variant=wgmma tile_m=128 groups=2 pingpong=0 tile_n=192 tile_k=64 resident=1 cluster=2 box=64 stages=5 split_k=1
 // stream_k=0 band=8 early_start=1
 // for NVIDIA H100 80GB HBM3
 //
-// repack: 3850 blocks of 256 threads
-//   k=1085 early_start=1 lda=1085 stride_a=105245 extent_a=97 matrices_a=1 packed_ld_a=1088 blocks_a=52 ldb=7167 stride_b=7776195 extent_b=7167 matrices_b=1 packed_ld_b=7168 blocks_b=3798
-// gemm: 76 blocks of 256 threads, 201824 bytes of shared memory
-//   last_matrix_a=0 last_matrix_b=0 work_items=38 ldc=7167 stride_c=695199 m=97 n=7167 k=1085 tiles_m=1 tiles_n=38 k_iters=17 whole_tiles=38 range_iters=17 padded_iters=17 split_iters=0 band=8 early_start=1
+// repack: 5722 blocks of 256 threads
+//   k=1151 early_start=1 lda=1151 stride_a=5773416 extent_a=5016 matrices_a=1 packed_ld_a=1152 blocks_a=2822 ldb=5159 stride_b=5938009 extent_b=5159 matrices_b=1 packed_ld_b=5312 blocks_b=2900
+// gemm: 132 blocks of 384 threads, 215120 bytes of shared memory
+//   last_matrix_a=0 last_matrix_b=0 work_items=540 ldc=5159 stride_c=25877544 m=5016 n=5159 k=1151 tiles_m=20 tiles_n=27 k_iters=18 whole_tiles=540 range_iters=18 padded_iters=18 split_iters=0 band=8 early_start=1
 // reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
-//   ldc=7167 stride_c=695199 m=97 n=7167 k=1085 tiles_m=1 tiles_n=38 k_iters=17 whole_tiles=38 range_iters=17 padded_iters=17 split_iters=0 band=8 early_start=1 tile_m=128 tile_n=192 groups=1 blocks_per_tile=24
-// workspace packed_a: 211072 bytes
-// workspace packed_b: 15554560 bytes
+//   ldc=5159 stride_c=25877544 m=5016 n=5159 k=1151 tiles_m=20 tiles_n=27 k_iters=18 whole_tiles=540 range_iters=18 padded_iters=18 split_iters=0 band=8 early_start=1 tile_m=256 tile_n=192 groups=1 blocks_per_tile=48
+// workspace packed_a: 11556864 bytes
+// workspace packed_b: 12228224 bytes
 // workspace partials: 0 bytes
 
 #define GLOBAL
@@ -138,7 +138,7 @@ INLINE void wgmma(real (&acc)[96], uint x, uint y, int add) {
 // buffers, each with a `full` and an `empty` mbarrier. GROUPS consumer warpgroups each multiply STRIPS times 64 rows by
 // MMA_N columns, and run a tile's epilogue while the next one loads. The blocks of a CLUSTER each take BLOCK_M of a
 // tile's rows, and multicast its B.
-extern "C" __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(256, 1)
+extern "C" __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(384, 1)
 gemm(
     const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map, const int last_matrix_a, const int last_matrix_b,
     const int work_items, ushort* c, const int64 ldc, const int64 stride_c,
@@ -146,8 +146,8 @@ gemm(
     const int64 n, const int64 k, const int tiles_m, const int tiles_n,
     const int k_iters, const int whole_tiles, const int range_iters, const int padded_iters,
     const int split_iters, const int band, const int early_start) {
-  enum { TILE_M = 128, TILE_N = 192, TILE_K = 64, BLOCK_M = 64, MMA_N = 192 };
-  enum { CLUSTER = 2, GROUPS = 1, STRIPS = 1, STAGES = 6, A_BYTES = 8192, STAGE_BYTES = 32768 };
+  enum { TILE_M = 256, TILE_N = 192, TILE_K = 64, BLOCK_M = 128, MMA_N = 192 };
+  enum { CLUSTER = 2, GROUPS = 2, STRIPS = 1, STAGES = 5, A_BYTES = 16384, STAGE_BYTES = 40960 };
   enum { STAGING_BYTES = 1280, STORE_BOX = 64, STAGING_LD = 40 };
   extern __shared__ __align__(1024) char shared_memory[];
   char* const memory = (char*)shared_memory;
@@ -156,7 +156,7 @@ gemm(
   const int warp = __shfl_sync(~0u, THREAD / 32, 0), lane = THREAD % 32, rank = (uint)BLOCK % CLUSTER;
   if (THREAD < STAGES) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" :: "r"(full + 8 * THREAD) : "memory");
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(empty + 8 * THREAD), "n"(2) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(empty + 8 * THREAD), "n"(4) : "memory");
     asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
   } else if (THREAD == 32) {
     asm volatile("prefetch.tensormap [%0];" :: "l"(&a_map) : "memory");
@@ -188,7 +188,7 @@ gemm(
           mbarrier_wait(empty + 8 * stage, phase ^ 1);
           mbarrier_expect(full + 8 * stage, STAGE_BYTES);
           UNROLL for (int box = 0; box < 1; box++) {
-            tma_load_a(ring + stage * STAGE_BYTES + box * 8192, a_map, full + 8 * stage, k0 + box * 64, row + rank * BLOCK_M, min((int)matrix, last_matrix_a));
+            tma_load_a(ring + stage * STAGE_BYTES + box * 16384, a_map, full + 8 * stage, k0 + box * 64, row + rank * BLOCK_M, min((int)matrix, last_matrix_a));
           }
           UNROLL for (int box = 0; box < 3; box++) {
             tma_load_b(ring + stage * STAGE_BYTES + A_BYTES + box * 8192 + rank * 4096, b_map, full + 8 * stage, column + box * 64, k0 + rank * 32, min((int)matrix, last_matrix_b));

@@ -1,12 +1,12 @@
-// gemm 256x256x64 float32 batch 256
-// variant=tiled tile_m=64 thread_m=8 tile_n=128 thread_n=8 slices=1 tile_k=16 resident=4 transpose=1 async_copy=1
-// stages=2 vector=4 pad=1 thin_edges=0 split_k=1 stream_k=0 band=8 early_start=1
+// gemm 512x512x64 float32 batch 96
+// variant=tiled tile_m=32 thread_m=8 tile_n=256 thread_n=8 slices=1 tile_k=8 resident=4 transpose=1 async_copy=1
+// stages=3 vector=4 pad=1 thin_edges=1 split_k=1 stream_k=0 band=8 early_start=1
 // for NVIDIA H100 80GB HBM3
 //
-// gemm: 2048 blocks of 128 threads, 25088 bytes of shared memory
-//   lda=64 stride_a=16384 ldb=256 stride_b=16384 ldc=256 stride_c=65536 m=256 n=256 k=64 tiles_m=4 tiles_n=2 k_iters=4 whole_tiles=2048 range_iters=4 padded_iters=4 split_iters=0 band=8 early_start=1
+// gemm: 3072 blocks of 128 threads, 28032 bytes of shared memory
+//   lda=64 stride_a=32768 ldb=512 stride_b=32768 ldc=512 stride_c=262144 m=512 n=512 k=64 tiles_m=16 tiles_n=2 k_iters=8 whole_tiles=3072 range_iters=8 padded_iters=8 split_iters=0 band=8 early_start=1
 // reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
-//   ldc=256 stride_c=65536 m=256 n=256 k=64 tiles_m=4 tiles_n=2 k_iters=4 whole_tiles=2048 range_iters=4 padded_iters=4 split_iters=0 band=8 early_start=1 tile_m=64 tile_n=128 groups=1 blocks_per_tile=8
+//   ldc=512 stride_c=262144 m=512 n=512 k=64 tiles_m=16 tiles_n=2 k_iters=8 whole_tiles=3072 range_iters=8 padded_iters=8 split_iters=0 band=8 early_start=1 tile_m=32 tile_n=256 groups=1 blocks_per_tile=8
 // workspace partials: 0 bytes
 
 #define GLOBAL
@@ -46,11 +46,11 @@ gemm(
     const int64 m, const int64 n, const int64 k, const int tiles_m,
     const int tiles_n, const int k_iters, const int whole_tiles, const int range_iters,
     const int padded_iters, const int split_iters, const int band, const int early_start) {
-  enum { TILE_M = 64, TILE_N = 128, TILE_K = 16, SLICES = 1, SLICE_K = 16 };
+  enum { TILE_M = 32, TILE_N = 256, TILE_K = 8, SLICES = 1, SLICE_K = 8 };
   enum { THREAD_M = 8, THREAD_N = 8, RUN_M = 4, RUN_N = 4 };
-  enum { THREADS = 128, THREADS_M = 8, THREADS_N = 16 };
-  enum { STAGES = 2, A_SIZE = 1088, STAGE_SIZE = 3136 };
-  enum { STAGING_ROWS = 4, STAGING_LD = 132 };
+  enum { THREADS = 128, THREADS_M = 4, THREADS_N = 32 };
+  enum { STAGES = 3, A_SIZE = 288, STAGE_SIZE = 2336 };
+  enum { STAGING_ROWS = 4, STAGING_LD = 260 };
   extern __shared__ __align__(1024) char shared_memory[];
   real* const tiles = (real*)shared_memory;
 
@@ -74,29 +74,29 @@ gemm(
     const int a_y = THREAD / 8, a_x = THREAD % 8 * 1, a_inside = rows - a_y;
     const int64 a_iter_bytes = TILE_K * 4, a_row_bytes = 64 * lda;  // bytes to the next iteration, and to the thread's next row
     GLOBAL const char* a_from = (GLOBAL const char*)(a + matrix * stride_a + (row + a_y) * lda + a_x) + first_iter * a_iter_bytes;
-    SHARED real* a_to = tiles + a_x * 68 + a_y;
-    const int b_y = THREAD / 32, b_x = THREAD % 32 * 4, b_inside = columns - b_x;
-    const int64 b_iter_bytes = TILE_K * 4 * ldb, b_row_bytes = 16 * ldb;  // bytes to the next iteration, and to the thread's next row
+    SHARED real* a_to = tiles + a_x * 36 + a_y;
+    const int b_y = THREAD / 64, b_x = THREAD % 64 * 4, b_inside = columns - b_x;
+    const int64 b_iter_bytes = TILE_K * 4 * ldb, b_row_bytes = 8 * ldb;  // bytes to the next iteration, and to the thread's next row
     GLOBAL const char* b_from = (GLOBAL const char*)(b + matrix * stride_b + b_y * ldb + column + b_x) + first_iter * b_iter_bytes;
-    SHARED real* b_to = tiles + A_SIZE + b_y * 128 + b_x;
+    SHARED real* b_to = tiles + A_SIZE + b_y * 256 + b_x;
     asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
     if (early_start) asm volatile("griddepcontrol.launch_dependents;");
 
     uint a_stage = __cvta_generic_to_shared(a_to), b_stage = __cvta_generic_to_shared(b_to);
-    UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
-      UNROLL for (int x = 0; x < 16; x += 8, i += 1) {
+    UNROLL for (int y = 0, i = 0; y < 32; y += 16) {
+      UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
         GLOBAL const float* const from = (GLOBAL const float*)(a_from + (iters - 1) * a_iter_bytes + y / 16 * a_row_bytes + x * 4);
         const int remaining = y < a_inside ? last_k - a_x - x : 0;
-        const uint to = a_stage + (x * 68 + y) * 4;
+        const uint to = a_stage + (x * 36 + y) * 4;
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
             :: "r"(to), "l"(remaining > 0 ? (const void*)from : a), "r"(max(0, min(1, remaining)) * 4) : "memory");
       }
     }
-    UNROLL for (int y = 0, i = 0; y < 16; y += 4) {
-      UNROLL for (int x = 0; x < 128; x += 128, i += 4) {
-        GLOBAL const float* const from = (GLOBAL const float*)(b_from + (iters - 1) * b_iter_bytes + y / 4 * b_row_bytes + x * 4);
+    UNROLL for (int y = 0, i = 0; y < 8; y += 2) {
+      UNROLL for (int x = 0; x < 256; x += 256, i += 4) {
+        GLOBAL const float* const from = (GLOBAL const float*)(b_from + (iters - 1) * b_iter_bytes + y / 2 * b_row_bytes + x * 4);
         const int remaining = b_y + y < last_k ? b_inside - x : 0;
-        const uint to = b_stage + (y * 128 + x) * 4;
+        const uint to = b_stage + (y * 256 + x) * 4;
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
             :: "r"(to), "l"(remaining > 0 ? (const void*)from : b), "r"(max(0, min(4, remaining)) * 4) : "memory");
       }
@@ -105,21 +105,21 @@ gemm(
     _Pragma("unroll 1") for (int ahead = 1; ahead < STAGES - 1; ahead++) {
       const bool more = ahead < iters;
       a_stage += STAGE_SIZE * 4, b_stage += STAGE_SIZE * 4;
-      UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
-        UNROLL for (int x = 0; x < 16; x += 8, i += 1) {
+      UNROLL for (int y = 0, i = 0; y < 32; y += 16) {
+        UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
           GLOBAL const char* const from = a_from + y / 16 * a_row_bytes + x * 4;
           const bool valid = more && y < a_inside;
-          const uint to = a_stage + (x * 68 + y) * 4;
+          const uint to = a_stage + (x * 36 + y) * 4;
           asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
               :: "r"(to), "l"(from), "r"((int)valid) : "memory");
         }
       }
       a_from += a_iter_bytes;
-      UNROLL for (int y = 0, i = 0; y < 16; y += 4) {
-        UNROLL for (int x = 0; x < 128; x += 128, i += 4) {
-          GLOBAL const char* const from = b_from + y / 4 * b_row_bytes + x * 4;
+      UNROLL for (int y = 0, i = 0; y < 8; y += 2) {
+        UNROLL for (int x = 0; x < 256; x += 256, i += 4) {
+          GLOBAL const char* const from = b_from + y / 2 * b_row_bytes + x * 4;
           const bool valid = more && x < b_inside;
-          const uint to = b_stage + (y * 128 + x) * 4;
+          const uint to = b_stage + (y * 256 + x) * 4;
           asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }"
               :: "r"(to), "l"(from), "r"((int)valid) : "memory");
         }
@@ -130,56 +130,151 @@ gemm(
     asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
     BARRIER();
 
-    SHARED const real* a_smem = tiles + slice * SLICE_K * 68 + thread_m * RUN_M;
-    SHARED const real* b_smem = tiles + A_SIZE + slice * SLICE_K * 128 + thread_n * RUN_N;
+    SHARED const real* a_smem = tiles + slice * SLICE_K * 36 + thread_m * RUN_M;
+    SHARED const real* b_smem = tiles + A_SIZE + slice * SLICE_K * 256 + thread_n * RUN_N;
     real a_frag[2][THREAD_M], b_frag[2][THREAD_N], acc[THREAD_M][THREAD_N];
     UNROLL for (int i = 0; i < THREAD_M * THREAD_N; i++) acc[i / THREAD_N][i % THREAD_N] = 0;
     {
       const int next = 0;
-      UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 68 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
-      UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 128 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
+      UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 36 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
+      UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 256 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
     }
-    _Pragma("unroll 1") for (int iter = 0, stage = 0; iter < iters; iter++) {
-      UNROLL for (int now = 0; now < SLICE_K; now++) {
-        const int next = (now + 1) % SLICE_K;
-        if (next == 0) {
-          asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
-          stage = stage == STAGES - 1 ? 0 : stage + 1;
-          const int hop = (stage == 0 ? 1 - STAGES : 1) * STAGE_SIZE;
-          a_smem += hop, b_smem += hop;
-          BARRIER();
-        }
-        UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 68 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
-        UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 128 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
-        if (now == 0) {
-          const bool more = iter + STAGES - 1 < iters;
-          a_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4, b_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4;
-          UNROLL for (int y = 0, i = 0; y < 64; y += 16) {
-            UNROLL for (int x = 0; x < 16; x += 8, i += 1) {
-              GLOBAL const char* const from = a_from + y / 16 * a_row_bytes + x * 4;
-              const bool valid = more && y < a_inside;
-              const uint to = a_stage + (x * 68 + y) * 4;
-              asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
-                  :: "r"(to), "l"(from), "r"((int)valid) : "memory");
+    // An edge tile that ends within every thread's first run skips the other runs.
+    if (rows <= THREADS_M * RUN_M) {
+      _Pragma("unroll 1") for (int iter = 0, stage = 0; iter < iters; iter++) {
+        UNROLL for (int now = 0; now < SLICE_K; now++) {
+          const int next = (now + 1) % SLICE_K;
+          if (next == 0) {
+            asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+            stage = stage == STAGES - 1 ? 0 : stage + 1;
+            const int hop = (stage == 0 ? 1 - STAGES : 1) * STAGE_SIZE;
+            a_smem += hop, b_smem += hop;
+            BARRIER();
+          }
+          UNROLL for (int i = 0; i < RUN_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 36 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
+          UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 256 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
+          if (now == 0) {
+            const bool more = iter + STAGES - 1 < iters;
+            a_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4, b_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4;
+            UNROLL for (int y = 0, i = 0; y < 32; y += 16) {
+              UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
+                GLOBAL const char* const from = a_from + y / 16 * a_row_bytes + x * 4;
+                const bool valid = more && y < a_inside;
+                const uint to = a_stage + (x * 36 + y) * 4;
+                asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
+                    :: "r"(to), "l"(from), "r"((int)valid) : "memory");
+              }
+            }
+            a_from += a_iter_bytes;
+            UNROLL for (int y = 0, i = 0; y < 8; y += 2) {
+              UNROLL for (int x = 0; x < 256; x += 256, i += 4) {
+                GLOBAL const char* const from = b_from + y / 2 * b_row_bytes + x * 4;
+                const bool valid = more && x < b_inside;
+                const uint to = b_stage + (y * 256 + x) * 4;
+                asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }"
+                    :: "r"(to), "l"(from), "r"((int)valid) : "memory");
+              }
+            }
+            b_from += b_iter_bytes;
+            asm volatile("cp.async.commit_group;" ::: "memory");
+          }
+          UNROLL for (int i = 0; i < RUN_M; i++) {
+            UNROLL for (int zigzag = 0; zigzag < THREAD_N; zigzag++) {
+              const int j = i % 2 ? THREAD_N - 1 - zigzag : zigzag;  // Consecutive multiply-adds share an operand.
+              acc[i][j] = fma(a_frag[now % 2][i], b_frag[now % 2][j], acc[i][j]);
             }
           }
-          a_from += a_iter_bytes;
-          UNROLL for (int y = 0, i = 0; y < 16; y += 4) {
-            UNROLL for (int x = 0; x < 128; x += 128, i += 4) {
-              GLOBAL const char* const from = b_from + y / 4 * b_row_bytes + x * 4;
-              const bool valid = more && x < b_inside;
-              const uint to = b_stage + (y * 128 + x) * 4;
-              asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }"
-                  :: "r"(to), "l"(from), "r"((int)valid) : "memory");
+        }
+      }
+    } else if (columns <= THREADS_N * RUN_N) {
+      _Pragma("unroll 1") for (int iter = 0, stage = 0; iter < iters; iter++) {
+        UNROLL for (int now = 0; now < SLICE_K; now++) {
+          const int next = (now + 1) % SLICE_K;
+          if (next == 0) {
+            asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+            stage = stage == STAGES - 1 ? 0 : stage + 1;
+            const int hop = (stage == 0 ? 1 - STAGES : 1) * STAGE_SIZE;
+            a_smem += hop, b_smem += hop;
+            BARRIER();
+          }
+          UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 36 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
+          UNROLL for (int i = 0; i < RUN_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 256 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
+          if (now == 0) {
+            const bool more = iter + STAGES - 1 < iters;
+            a_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4, b_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4;
+            UNROLL for (int y = 0, i = 0; y < 32; y += 16) {
+              UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
+                GLOBAL const char* const from = a_from + y / 16 * a_row_bytes + x * 4;
+                const bool valid = more && y < a_inside;
+                const uint to = a_stage + (x * 36 + y) * 4;
+                asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
+                    :: "r"(to), "l"(from), "r"((int)valid) : "memory");
+              }
+            }
+            a_from += a_iter_bytes;
+            UNROLL for (int y = 0, i = 0; y < 8; y += 2) {
+              UNROLL for (int x = 0; x < 256; x += 256, i += 4) {
+                GLOBAL const char* const from = b_from + y / 2 * b_row_bytes + x * 4;
+                const bool valid = more && x < b_inside;
+                const uint to = b_stage + (y * 256 + x) * 4;
+                asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }"
+                    :: "r"(to), "l"(from), "r"((int)valid) : "memory");
+              }
+            }
+            b_from += b_iter_bytes;
+            asm volatile("cp.async.commit_group;" ::: "memory");
+          }
+          UNROLL for (int i = 0; i < THREAD_M; i++) {
+            UNROLL for (int zigzag = 0; zigzag < RUN_N; zigzag++) {
+              const int j = i % 2 ? RUN_N - 1 - zigzag : zigzag;  // Consecutive multiply-adds share an operand.
+              acc[i][j] = fma(a_frag[now % 2][i], b_frag[now % 2][j], acc[i][j]);
             }
           }
-          b_from += b_iter_bytes;
-          asm volatile("cp.async.commit_group;" ::: "memory");
         }
-        UNROLL for (int i = 0; i < THREAD_M; i++) {
-          UNROLL for (int zigzag = 0; zigzag < THREAD_N; zigzag++) {
-            const int j = i % 2 ? THREAD_N - 1 - zigzag : zigzag;  // Consecutive multiply-adds share an operand.
-            acc[i][j] = fma(a_frag[now % 2][i], b_frag[now % 2][j], acc[i][j]);
+      }
+    } else {
+      _Pragma("unroll 1") for (int iter = 0, stage = 0; iter < iters; iter++) {
+        UNROLL for (int now = 0; now < SLICE_K; now++) {
+          const int next = (now + 1) % SLICE_K;
+          if (next == 0) {
+            asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+            stage = stage == STAGES - 1 ? 0 : stage + 1;
+            const int hop = (stage == 0 ? 1 - STAGES : 1) * STAGE_SIZE;
+            a_smem += hop, b_smem += hop;
+            BARRIER();
+          }
+          UNROLL for (int i = 0; i < THREAD_M; i += RUN_M) { const real4 v = *(SHARED const real4*)(a_smem + (next * 36 + i * THREADS_M)); a_frag[next % 2][i] = v.x; a_frag[next % 2][i + 1] = v.y; a_frag[next % 2][i + 2] = v.z; a_frag[next % 2][i + 3] = v.w; }
+          UNROLL for (int i = 0; i < THREAD_N; i += RUN_N) { const real4 v = *(SHARED const real4*)(b_smem + (next * 256 + i * THREADS_N)); b_frag[next % 2][i] = v.x; b_frag[next % 2][i + 1] = v.y; b_frag[next % 2][i + 2] = v.z; b_frag[next % 2][i + 3] = v.w; }
+          if (now == 0) {
+            const bool more = iter + STAGES - 1 < iters;
+            a_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4, b_stage += (stage == 1 ? 1 - STAGES : 1) * STAGE_SIZE * 4;
+            UNROLL for (int y = 0, i = 0; y < 32; y += 16) {
+              UNROLL for (int x = 0; x < 8; x += 8, i += 1) {
+                GLOBAL const char* const from = a_from + y / 16 * a_row_bytes + x * 4;
+                const bool valid = more && y < a_inside;
+                const uint to = a_stage + (x * 36 + y) * 4;
+                asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }"
+                    :: "r"(to), "l"(from), "r"((int)valid) : "memory");
+              }
+            }
+            a_from += a_iter_bytes;
+            UNROLL for (int y = 0, i = 0; y < 8; y += 2) {
+              UNROLL for (int x = 0; x < 256; x += 256, i += 4) {
+                GLOBAL const char* const from = b_from + y / 2 * b_row_bytes + x * 4;
+                const bool valid = more && x < b_inside;
+                const uint to = b_stage + (y * 256 + x) * 4;
+                asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }"
+                    :: "r"(to), "l"(from), "r"((int)valid) : "memory");
+              }
+            }
+            b_from += b_iter_bytes;
+            asm volatile("cp.async.commit_group;" ::: "memory");
+          }
+          UNROLL for (int i = 0; i < THREAD_M; i++) {
+            UNROLL for (int zigzag = 0; zigzag < THREAD_N; zigzag++) {
+              const int j = i % 2 ? THREAD_N - 1 - zigzag : zigzag;  // Consecutive multiply-adds share an operand.
+              acc[i][j] = fma(a_frag[now % 2][i], b_frag[now % 2][j], acc[i][j]);
+            }
           }
         }
       }

@@ -4,13 +4,13 @@
 // for NVIDIA H100 80GB HBM3
 //
 // repack: 17728 blocks of 256 threads
-//   k=3148 early_start=0 lda=3148 stride_a=11307616 extent_a=3592 matrices_a=1 packed_ld_a=3200 blocks_a=5529 ldb=7935 stride_b=24979380 extent_b=7935 matrices_b=1 packed_ld_b=7936 blocks_b=12199
+//   k=3148 early_start=0 lda=3148 stride_a=11307616 extent_a=3592 matrices_a=1 packed_ld_a=3200 blocks_a=5529 ldb=7935 stride_b=24979380 extent_b=7935 matrices_b=1 packed_ld_b=8064 blocks_b=12199
 // gemm: 132 blocks of 512 threads, 212032 bytes of shared memory
 //   last_matrix_a=0 last_matrix_b=0 work_items=892 ldc=7935 stride_c=28502520 m=3592 n=7935 k=3148 tiles_m=19 tiles_n=42 k_iters=50 whole_tiles=792 range_iters=3 padded_iters=50 split_iters=300 band=8 early_start=0
 // reduce_partials: 864 blocks of 256 threads, 4096 bytes of shared memory
 //   ldc=7935 stride_c=28502520 m=3592 n=7935 k=3148 tiles_m=19 tiles_n=42 k_iters=50 whole_tiles=792 range_iters=3 padded_iters=50 split_iters=300 band=8 early_start=0 tile_m=192 tile_n=192 groups=4 blocks_per_tile=144
 // workspace packed_a: 22988800 bytes
-// workspace packed_b: 49965056 bytes
+// workspace packed_b: 50770944 bytes
 // workspace partials: 15630336 bytes
 
 #define GLOBAL

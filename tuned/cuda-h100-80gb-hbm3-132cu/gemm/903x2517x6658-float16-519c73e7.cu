@@ -4,13 +4,13 @@
 // for NVIDIA H100 80GB HBM3
 //
 // repack: 11132 blocks of 256 threads
-//   k=6658 early_start=0 lda=6658 stride_a=6012174 extent_a=903 matrices_a=1 packed_ld_a=6720 blocks_a=2939 ldb=2517 stride_b=16758186 extent_b=2517 matrices_b=1 packed_ld_b=2560 blocks_b=8193
+//   k=6658 early_start=0 lda=6658 stride_a=6012174 extent_a=903 matrices_a=1 packed_ld_a=6720 blocks_a=2939 ldb=2517 stride_b=16758186 extent_b=2517 matrices_b=1 packed_ld_b=2688 blocks_b=8193
 // gemm: 112 blocks of 384 threads, 215120 bytes of shared memory
 //   last_matrix_a=0 last_matrix_b=0 work_items=112 ldc=2517 stride_c=2272851 m=903 n=2517 k=6658 tiles_m=8 tiles_n=14 k_iters=105 whole_tiles=112 range_iters=105 padded_iters=105 split_iters=0 band=8 early_start=0
 // reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
 //   ldc=2517 stride_c=2272851 m=903 n=2517 k=6658 tiles_m=8 tiles_n=14 k_iters=105 whole_tiles=112 range_iters=105 padded_iters=105 split_iters=0 band=8 early_start=0 tile_m=128 tile_n=192 groups=1 blocks_per_tile=24
 // workspace packed_a: 12136320 bytes
-// workspace packed_b: 34088960 bytes
+// workspace packed_b: 35793408 bytes
 // workspace partials: 0 bytes
 
 #define GLOBAL
