@@ -125,6 +125,7 @@ class Wgmma:
     b_ragged = 0.0203  # added where rows start within a cache line
     b_outside = 0.0674  # added for an element outside the matrix
     a_edge = 0.0212  # added for an element of A outside the matrix, in an edge tile of a single wave
+    a_beyond = 0.03  # added to that where a cluster's second block lies wholly outside
     b_edge = 0.00262  # the same for B
     b_box = 0.697  # added for each row of a box, where tiles start within a cache line
     no_multicast = 0.158  # share added to B's loads without a cluster
@@ -144,8 +145,8 @@ class Wgmma:
     pingpong = 0.00776  # share added to the tensor cores' time with ping-pong
     pingpong_store = 0.0343  # share of an epilogue that shows beside the other warpgroup's mainloop
     pingpong_epilogue = 4.5  # factor on an epilogue's cycles with one warp on each scheduler
-    operand_wait = 1.0  # latencies for each round of loads of a residual or the like; timed apart from the rest
-    least_loads = 6.0  # in such a round, where the accumulators leave no registers; timed with it
+    operand_wait = 0.21  # latencies for a load of a residual or the like; this and the next are from other timings
+    operand_traffic = 1.5  # cost of a byte of such an operand, relative to the nominal bandwidth
     pingpong_tail = 0.0632  # factor on the last epilogue, which one warpgroup runs alone
     cold_start = 0.0282  # launches added until the first weights arrive from memory
 

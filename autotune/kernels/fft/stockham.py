@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 from autotune.kernels.coefficients import Stockham as Cost
@@ -103,6 +104,9 @@ class Stockham(FftVariant):
             small = [variant for variant in candidates if spills and variant.metrics.threads <= _MAX_RADER_THREADS]
             best = min(small or candidates, key=Stockham.estimate)
             staged = 2 if best.metrics.contiguous_bytes < blocks.SECTOR else 0
+            # Bluestein's passes spill too where every radix is a power of two. With others, more registers lose time.
+            convolved = [p.fft.radices for p in passes_of(problem, schedule) if p.fft.method == "bluestein"]
+            spills |= device.ptx and any(math.prod(radices).bit_count() == 1 for radices in convolved)
             found.append({**best.values, "staged": staged, "spare": 64 if spills else best.spare})
         return found
 

@@ -133,7 +133,8 @@ class WarpgroupVariant(TensorCoreVariant):
         exposed = 1 / ceil_div(self.schedule(shape).work_items, self.processors)
         edge_m = where(m > self.tile_m, minimum(1, (round_up(m, self.tile_m * self.multicast) - m) / self.tile_m), 0)
         edge_n = where(n > self.tile_n, (round_up(n, self.tile_n) - n) / self.tile_n, 0)
-        per_row, per_column = per_row + Cost.a_edge * edge_m * exposed, per_column + Cost.b_edge * edge_n * exposed
+        per_row = per_row + (Cost.a_edge * edge_m + Cost.a_beyond * (edge_m >= 1)) * exposed
+        per_column = per_column + Cost.b_edge * edge_n * exposed
         unshared = 1 + Cost.no_multicast * (self.multicast == 1)
         return (per_row * self.tile_m + per_column * self.loaded_n * unshared) * self.tile_k
 

@@ -14,6 +14,7 @@ from autotune.kernels.plan import Integer, Plan, integers
 from autotune.kernels.space import Conditions, Parameter, Value
 
 _PRODUCER_REGISTERS, _MAX_CONSUMER_REGISTERS = 40, 232
+_SPARE_REGISTERS = 16  # for an epilogue's own arithmetic
 _TMA_STAGING_BYTES = 4096  # for each warp: two boxes of 16 rows on their way to C
 
 
@@ -145,11 +146,19 @@ class Wgmma(WarpgroupVariant):
         return [self.threads, self.least_registers, self.tile_m * self.tile_n, self.shared_bytes(self.stages)]
 
     @property
+    def operand_words(self) -> float:
+        """The 32-bit words that the epilogue reads from matrices, such as a residual, for each accumulator."""
+        return sum(x.itemsize / 4 for x in self.problem.epilogue.operands if not x.one_row) / self.halves
+
+    @property
     def operand_waits(self) -> Number:
-        """The latencies that a tile's epilogue waits for its matrices. Spare registers hold the loads in flight."""
-        words = sum(x.itemsize / 4 for x in self.problem.epilogue.operands if not x.one_row)
-        loads = words * self.tile_m * self.tile_n / (self.halves * self.groups_per_tile * WARPGROUP)
-        return Cost.operand_wait * loads / maximum(Cost.least_loads, self.consumer_registers - self.least_registers)
+        """The latencies that a tile's epilogue waits for those words.
+
+        A strip's loads go out together if they fit the registers. Else the longer the arithmetic, the fewer overlap.
+        """
+        loads = self.operand_words * self.tile_m * self.tile_n / (self.groups_per_tile * WARPGROUP)
+        fits = self.least_registers + self.operand_words * self.tile_n / 2 + _SPARE_REGISTERS <= self.consumer_registers
+        return where(fits, 0, Cost.operand_wait * loads * min(1, self.epilogue_cycles / Cost.function))
 
     def seconds(self, shape: Shape) -> Number:
         clock, area, groups = 1e-6 / self.device.clock_mhz, self.tile_m * self.tile_n, self.groups_per_tile
@@ -177,7 +186,9 @@ class Wgmma(WarpgroupVariant):
         launch = Cost.cluster_launch * (self.cluster - 1) + where(self.early_start, with_pdl, Cost.plain_launch)
         launch = launch + Cost.cold_start * self.problem.weights
         last_epilogue = Cost.pingpong_tail * storing * self.pingpong
-        overhead = self.packing.seconds(shape) + launch * Gpu.launch_seconds + last_epilogue
+        operand_bytes = 4 * self.operand_words * shape.batch * shape.m * shape.n
+        reading = Cost.operand_traffic * operand_bytes / self.device.bandwidth
+        overhead = self.packing.seconds(shape) + launch * Gpu.launch_seconds + last_epilogue + reading
         return overhead + self.total_seconds(shape, throughput, latency)
 
     def plan(self) -> Plan:
