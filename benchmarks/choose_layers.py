@@ -1,4 +1,4 @@
-"""Chooses the shipped entries for layers from recorded timings: `python benchmarks/choose_layers.py --entries 120`.
+"""Chooses the shipped entries for layers from recorded timings: `python benchmarks/choose_layers.py --entries 115`.
 
 The layer set comes first. The usual models' other products are then picked greedily, each for what it adds to the speed
 of dispatch's choices over all the layers that were timed, those of other widths too. Nearness counts a little as well,
@@ -99,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("timings", nargs="?", type=Path, default=H100_TIMINGS)
     parser.add_argument("--device", default="h100", help="the target, or the device here, that was timed")
-    parser.add_argument("--entries", type=int, default=120)
+    parser.add_argument("--entries", type=int, default=115)
     parser.add_argument("--store", type=Path, metavar="FOLDER", help="a folder of tables")
     options = parser.parse_args()
     device = target(options.device) if options.device in TARGETS and not options.store else select(options.device)

@@ -1,6 +1,6 @@
 """Recorded GEMM timings: what `collect_timings.py` writes, and the other scripts fit, replay and choose a table from.
 
-`timings.json.gz` has an H100's microseconds for about a hundred configs on each of 1,457 shapes, most with sides that
+`timings.json.gz` has an H100's microseconds for about a hundred configs on each of 1,461 shapes, most with sides that
 are uniform in their logarithm from 16 to 8192, and for about twenty on each of 547 others, most from `layer_shapes.py`.
 """
 

@@ -318,6 +318,7 @@ class Similarity:
     sparse_copy = 5.0  # to copy a term to shared memory
     sparse_chunk = 20.0  # to start a chunk of terms
     sparse_skew = 1.6  # how much commoner the staged terms are than the others
+    spmv_gather = 8.0  # factor on those words, as each term of a single column takes a sector; not timed
     cpu_vector = 1.5  # cycles for a vector of minima
     cpu_entry = 3.0  # cycles to fetch a sparse entry
     cpu_cached_columns = 256.0  # a panel this wide would take twice the time, through cache misses

@@ -18,6 +18,7 @@ from autotune.kernels.similarity.cpu import Cpu
 from autotune.kernels.similarity.dense import Dense
 from autotune.kernels.similarity.problem import AXES, EXTREME_LENGTHS, SimilarityProblem
 from autotune.kernels.similarity.sparse import Sparse
+from autotune.kernels.similarity.spmv import Spmv
 from autotune.kernels.similarity.walk import MAX_ROUNDINGS, Walk
 from autotune.kernels.space import Config
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from autotune.kernels.similarity.reference import SimilarityHarness
 
 _GPU_WALK_SAMPLES, _CPU_WALK_SAMPLES = 2048, 192  # enough to fill the device
-_NARROW: Config = {"variant": "sparse", "tile_columns": 64, "threads": 128, "shared_kb": 16, "unroll": 4, "staged": 0}
+_NARROW: Config = {"variant": "spmv"}
 _NARROW_ON_A_CPU: Config = {"variant": "cpu", "tile_columns": 16}
 _TYPICAL_16S = 5000, 9998, 500  # leaves, terms, and nonzero terms per sample
 
@@ -37,7 +38,7 @@ class Similarity(Family[SimilarityProblem]):
     name = "similarity"
     problem_type = SimilarityProblem
     axes = AXES
-    variants = (Sparse, Dense, Cpu, Walk)
+    variants = (Sparse, Dense, Cpu, Walk, Spmv)
 
     def __init__(self, data: Mapping[SimilarityProblem, "Collection"] | None = None) -> None:
         self.data = dict(data or {})

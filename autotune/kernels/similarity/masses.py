@@ -25,6 +25,9 @@ def csr_matrix(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape:
 def in_slices(work: Callable[[sparse.csr_array], T], abundances: sparse.csr_array, filled: float) -> Iterator[T]:
     """Yield the results for consecutive slices of the samples, which have about `filled` masses each."""
     step = max(1, int(_SLICE_ENTRIES / max(1, filled)))
+    if 0 < abundances.shape[0] <= step:  # Starting a thread would take as long as a query.
+        yield work(abundances)
+        return
     with ThreadPoolExecutor(_THREADS) as pool:
         yield from pool.map(lambda first: work(abundances[first : first + step]), range(0, abundances.shape[0], step))
 
