@@ -9,6 +9,7 @@ from autotune.backends.interface import View
 from autotune.errors import InputError, OperandTypeError
 from autotune.kernels.family import dtype_name
 from autotune.kernels.gemm.epilogue import AuxOperand, Epilogue
+from autotune.kernels.gemm.operand import ALIGNMENT
 from autotune.kernels.gemm.problem import DTYPES
 from autotune.kernels.gemm.quantization import EIGHT_BIT, WEIGHT_TYPES, Scheme, dtype_of_problem
 from autotune.runtime.adapter import Array, require_distinct
@@ -61,7 +62,8 @@ class GemmCall(NamedTuple):
         dtype, *others = dict.fromkeys(map(dtype_of_problem, given))
         allowed = _BESIDE_WEIGHTS if self.scheme.quantized else (*DTYPES, *EIGHT_BIT)
         if others or dtype not in allowed:
-            raise OperandTypeError(f"operands must share one dtype of {', '.join(allowed)}; got {' and '.join(given)}")
+            must = "beside quantized weights, `a` must have a" if self.scheme.quantized else "operands must share one"
+            raise OperandTypeError(f"{must} dtype of {', '.join(allowed)}; got {' and '.join(given)}")
         result = dtype_name(self.out_dtype, dtype if dtype in DTYPES else "float32")
         allowed = _BESIDE_WEIGHTS if self.scheme.quantized or dtype in EIGHT_BIT else DTYPES
         if result not in allowed and not (dtype, result) == ("int8", "int32"):
@@ -115,6 +117,8 @@ class GemmCall(NamedTuple):
     def _factor(self, b: View, k: int) -> View:
         if not self.scheme.quantized:
             return b
+        if b.address % ALIGNMENT:
+            raise InputError(f"quantized weights must start on a multiple of {ALIGNMENT} bytes")
         columns, ld = b.shape[0], b.shape[1] * 8 // self.scheme.bits
         return b._replace(shape=(k, columns), strides=(1, ld), dtype=WEIGHT_TYPES[self.scheme.quantized])
 

@@ -72,6 +72,8 @@ class Gemm(Family[GemmProblem]):
         settings = dtype_of_problem(dtype), precision.lower(), layout.lower(), batch, activation.lower(), scheme
         dense, weights = dense_problem(size, *settings), checked_flag(weights, "weights") or bool(quantized)
         aligned = dense.aligned if aligned is None else str(aligned).lower()
+        if quantized and "b" not in aligned:
+            raise InputError(f"quantized weights are always aligned, so `aligned` must have b; got {aligned!r}")
         return replace(dense, weights=weights, aligned="" if aligned == "none" else aligned)
 
     def require(self, device: Device, problem: GemmProblem) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from autotune.backends.device import Device
 from autotune.kernels.coefficients import Gpu, Narrow as Cost
-from autotune.kernels.expr import Number, ceil_div, round_up
+from autotune.kernels.expr import Number, ceil_div, maximum, round_up
 from autotune.kernels.gemm.epilogue import strided_arguments
 from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape, TypedArray, conversions, part_names
 from autotune.kernels.gemm.problem import GemmProblem, scale_operands
@@ -18,6 +18,7 @@ from autotune.kernels.gemm.quantization import E4M3, Scheme
 from autotune.kernels.plan import Arguments, Integer, Launch, Plan, Pointer
 
 _THREADS = 128
+_MOST_BYTES = 2**35  # of a workspace, since a pass counts its threads in 32 bits
 
 
 def with_rounded_rows(problem: GemmProblem) -> GemmProblem:
@@ -65,6 +66,7 @@ def with_passes(problem: GemmProblem, product: Plan, *, unpacks: bool) -> Plan:
         operands=problem.arrays,
         launches=[*launches, *product.launches],
         workspaces={**workspaces, **product.workspaces},
+        guard=product.guard & (maximum(0, *workspaces.values()) < _MOST_BYTES),
     )
 
 

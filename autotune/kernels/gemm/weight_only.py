@@ -104,7 +104,6 @@ class WeightOnly(QuantizedRows):
 
     def constraints(self) -> Conditions:
         device = self.device
-        yield "aligned weights", self.b.aligned
         yield "a column for each thread", self.threads_k <= self.threads
         yield f"at most {device.max_threads} threads", self.threads <= device.max_threads
         yield f"at most {device.shared_bytes} bytes of shared memory", self.shared_bytes <= device.shared_bytes
