@@ -23,8 +23,9 @@ def load(
 ) -> Kernel:
     """The best known kernel for one problem. It never tunes; `require="exact"` raises if that very problem is untuned.
 
-    `options` are the family's problem options: for GEMM, `precision`, `layout`, `batch`, `weights`, `activation` and
-    `aligned`. An FFT has `batch` and `inner`, and also takes `inverse` and `norm`.
+    `options` are the family's problem options: for GEMM, `precision`, `layout`, `batch`, `weights`, `activation`,
+    `aligned`, `quantized`, `group`, `zero_point` and `activations`.
+    An FFT has `batch` and `inner`, and also takes `inverse` and `norm`.
     Similarity takes no size, but `tree` and the other options of `autotune.distances`; `against` stays on the device.
     The family may also be a kernel of your own, as a file, a dict or an object; `config` then names the one to run.
     """
