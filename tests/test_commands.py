@@ -86,7 +86,7 @@ def test_tune_works_from_a_script_without_a_guard(cpu, tmp_path):
         ("gemm --size 8x8", "a GEMM size is"),
         ("gemm --size 1:200000", "200,000 sizes"),
         ("gemm --size 2000000", "48,000,000,000,000 bytes"),
-        ("gemm --dtype int8", "unknown dtype 'int8'"),
+        ("gemm --dtype int16", "unknown dtype 'int16'"),
         ("gemm --dtype float64 --precision tf32", "is for float32"),
         ("gemm --layout diagonal", "unknown layout"),
         ("gemm --batch 0", "from 1"),

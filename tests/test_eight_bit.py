@@ -91,6 +91,30 @@ def test_batches_and_epilogues_with_scales(device, b_scale):
     assert_allclose(found, z * z - 1.5, rtol=1e-3, atol=1e-3)
 
 
+def test_scales_beside_a_vector_and_for_each_matrix(device):
+    a, b, rows = drawn((3, 3, 40), "int8"), drawn((3, 40, 6), "int8"), rng.random((3, 1), "f")
+    columns, each, exact = rng.random((1, 6), "f"), rng.random((3, 1, 1), "f"), a.astype(float)
+    assert_near(autotune.gemm(a, b[0, :, 0], a_scale=rows, device=device), exact @ b[0, :, 0] * rows.T)
+    assert_near(autotune.gemm(a[0, 0], b, b_scale=columns, device=device), exact[0, 0] @ b * columns)
+    assert_near(autotune.gemm(a[0, 0], b, a_scale=each, device=device), exact[0, 0] @ b * each[:, 0])
+    gate, up = np.split(exact @ b * each / 1e4, 2, -1)
+    found = autotune.gemm(a, b, a_scale=1e-4, b_scale=each, activation="swiglu", device=device)
+    assert_near(found, gate / (1 + np.exp(-gate)) * up)
+
+
+def test_views_that_need_a_copy(device):
+    a, b, out = drawn((5, 40), "int8"), drawn((40, 14), "int8"), np.zeros((5, 14), "int32")
+    autotune.gemm(a[::-1], b[:, ::2], out[:, ::2], device=device)
+    assert_array_equal(out[:, ::2], a[::-1].astype(int) @ b[:, ::2])
+    assert not out[:, 1::2].any()
+
+
+def test_an_exact_product_stays_exact_after_a_scaled_one(library):
+    a = library.put(drawn((8, 8), "int8"))
+    dtypes = [library.get(library.gemm(a, a, alpha=alpha)).dtype.name for alpha in (2, 1, 1, 2)]
+    assert dtypes == ["float32", "int32", "int32", "float32"]
+
+
 def test_pytorchs_float8(library):
     if library.name != "torch":
         pytest.skip("it is for PyTorch")
@@ -108,6 +132,7 @@ def test_pytorchs_float8(library):
         ({"a_scale": np.ones(M, "f")}, r"shape \(9,\); it must be a scalar, or end in \(9, 1\) or \(9, 3\)"),
         ({"b_scale": np.ones((3, N), "f")}, r"\(1, 256\) or \(3, 2\)"),
         ({"b_scale": np.ones((2, 1, N), "f")}, "`b_scale` has shape"),
+        ({"b_scale": np.ones((3, 2), "complex64")}, "got complex64"),
         ({"b_scale": "2"}, "an array or a real number"),
         ({"out_dtype": "int32", "a_scale": 2}, "int32 result takes no scale"),
         ({"out_dtype": "float64"}, "got float64"),
@@ -131,4 +156,6 @@ def test_it_is_tuned_and_benchmarked(cpu):
     assert cli_json(*options, "--trials", 2)["results"][0]["error"] == 0
     assert cli_json("bench", *options, "--no-naive")["results"][0]["origin"] == "exact"
     a, b = drawn((40, 130), "int8"), drawn((130, 24), "int8")
-    assert_array_equal(autotune.load("gemm", (40, 24, 130), "int8", cpu, require="exact")(a, b), a.astype(int) @ b)
+    kernel = autotune.load("gemm", (40, 24, 130), "int8", cpu, require="exact")
+    assert_array_equal(kernel(a, b), a.astype(int) @ b)
+    assert_array_equal(kernel(a, b, b_scale=0.5), a.astype(int) @ b / 2)

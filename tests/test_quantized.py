@@ -10,6 +10,7 @@ from support import cli, cli_json, integers, store
 
 import autotune
 from autotune.backends.targets import target
+from autotune.commands.shape_lists import listed
 from autotune.errors import InputError, OperandTypeError
 from autotune.kernels.gemm.family import GEMM
 from autotune.runtime import record
@@ -164,6 +165,21 @@ def test_bad_products_are_refused():
     ]:
         with pytest.raises(autotune.Error, match=words):
             autotune.gemm(*operands, **options)
+
+
+def test_a_loaded_kernel_keeps_to_its_scheme(cpu):
+    a, b = np.array([[448, 17]], "float32"), np.array([[0], [448]], "float32")
+    kernel = autotune.load("gemm", (1, 1, 2), device=cpu, quantized="float8", activations="float8")
+    assert kernel(a, autotune.quantize(b, "float8", None, device=cpu)).item() == 16 * 448
+    for other in (b, autotune.quantize(b, "int8", None, device=cpu)):
+        with pytest.raises(OperandTypeError, match="not quantized in that way"):
+            kernel(a, other)
+
+
+def test_a_shape_lists_own_column_named_group_is_passed_over(tmp_path):
+    (path := tmp_path / "shapes.csv").write_text("m,n,k,group,quantized\n8,8,8,attention,\n1,8,64,32,INT4\n")
+    problems, _ = listed("gemm", path, {})
+    assert [(problem.quantized, problem.group) for problem in problems] == [("", 0), ("int4", 32)]
 
 
 def test_untuned_few_rows_read_the_weights_as_they_are_and_many_rows_use_the_layers_table(tuned):

@@ -98,6 +98,12 @@ def test_gradients_of_gelu_need_neither_tanh_nor_erf_however_it_is_written(inter
         ("minimum", ("gelu", "linear"), 1e6),
         ("multiply", "linear", ("sigmoid", ("multiply", "linear", 1.702))),
         ("multiply", "x0", ("sigmoid", "linear")),
+        ("multiply", ("sigmoid", ("subtract", 40.0, "linear")), ("silu", "x0")),
+        (
+            "multiply",
+            ("add", "linear", ("exp", ("subtract", "linear", 50.0))),
+            autotune.torch.expression._gelu_backward("x0")[2],
+        ),
     ],
 )
 def test_what_only_resembles_an_activation_is_kept(expression):

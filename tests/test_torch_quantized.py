@@ -316,3 +316,15 @@ def test_a_cuda_graph_replays_and_sees_loaded_weights(cuda, compiled):
     model[0].load_state_dict(act_order_layer().half().state_dict())
     graph.replay()
     assert y.equal(model(x))
+
+
+@torch.no_grad()
+def test_a_layer_follows_buffers_whose_storage_is_replaced():
+    layer, other, x = int4(linear(bias=False)), int4(linear(bias=False)), randn(2, K)
+    layer(x)
+    for mine, theirs in zip(layer.buffers(), other.buffers(), strict=True):
+        mine.data = theirs.clone()
+    assert torch.equal(layer(x), other(x))
+    for write in (lambda: torch._foreach_zero_([layer.weight]), lambda: setattr(layer, "weight", nn.Parameter(x))):
+        with pytest.raises(autotune.Error, match="cannot be changed"):
+            write()

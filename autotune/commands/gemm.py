@@ -18,7 +18,7 @@ from autotune.formats.shapes import Row
 from autotune.kernels.expr import round_up
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.kernels.gemm.quantization import E5M2
+from autotune.kernels.gemm.quantization import E5M2, EIGHT_BIT
 from autotune.search.thinning import thinned
 from autotune.store.table import Table
 from autotune.study.bench import bench, compile_choices
@@ -48,18 +48,22 @@ def _row_problem(row: Row, options: dict[str, Any]) -> GemmProblem:
         if not all(layouts) or row.cells.get("layout"):
             raise InputError("transA and transB must be N or T, and cannot stand with a layout")
         m, n, options["layout"] = n, m, layouts
-    for name in ("weights", "zero_point"):
-        if flag := row.cells.get(name.replace("_", "")):
-            if flag not in _FLAGS:
-                raise InputError(f"{name} must be yes or no; got {flag!r}")
-            options[name] = _FLAGS[flag]
-    for name in filter(row.cells.get, ("activation", "quantized", "activations")):
-        options[name] = None if row.cells[name] == "none" else row.cells[name]
-    if group := row.cells.get("group"):
-        options["group"] = 0 if group in ("0", "none") else row.integer("group")
+    options |= _cells(row, flag="weights", texts=("activation", "quantized"))
+    if options.get("quantized") or options.get("dtype") in EIGHT_BIT:  # Else these names may mean something else.
+        options |= _cells(row, flag="zero_point", texts=("activations",))
+        if group := row.cells.get("group"):
+            options["group"] = 0 if group in ("0", "none") else row.integer("group")
     if aligned := row.cells.get("aligned"):
         options["aligned"] = aligned
     return GEMM.problem((m, n, k), **options)
+
+
+def _cells(row: Row, flag: str, texts: Sequence[str]) -> dict[str, Any]:
+    """The options in those columns, where the row has them."""
+    options: dict[str, Any] = {x: None if row.cells[x] == "none" else row.cells[x] for x in texts if row.cells.get(x)}
+    if (cell := row.cells.get(flag.replace("_", ""))) and cell not in _FLAGS:
+        raise InputError(f"{flag} must be yes or no; got {cell!r}")
+    return options | ({flag: _FLAGS[cell]} if cell else {})
 
 
 class GemmCommands(FamilyCommands):

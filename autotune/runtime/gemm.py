@@ -131,13 +131,27 @@ class GemmKernel(Kernel):
     def __init__(self, family: Family[Any], device: Device, problem: GemmProblem, choice: Choice, root: Path) -> None:
         super().__init__(family, device, problem, choice, root)
         planner = Planner(problem.precision, root, Loaded(problem, choice))
-        self._caller, self._activation = Caller(device, lambda: planner, weights=problem.weights), problem.activation
+        self._caller, self._is_plain = Caller(device, lambda: planner, weights=problem.weights), not problem.activation
 
-    def __call__(self, a: Array, b: Array, out: Array = None, *, bias: Array = None, residual: Array = None) -> Array:
+    def __call__(
+        self,
+        a: Array,
+        b: Array,
+        out: Array = None,
+        *,
+        bias: Array = None,
+        residual: Array = None,
+        out_dtype: Any = None,
+        a_scale: Array | float | None = None,
+        b_scale: Array | float | None = None,
+    ) -> Array:
         """Computes `activation(a @ b + bias) + residual`, for the shape, dtype and activation that were loaded."""
-        if bias is None and residual is None and not self._activation and type(b) is not Quantized:
+        if bias is residual is out_dtype is a_scale is b_scale is None and self._is_plain and type(b) is not Quantized:
             return self._caller.plain(a, b, out, 1.0, 0.0)
-        call, scalars = scaled(_builtin_call(a, b, bias, self._activation, residual, None), out, (1.0, 0.0))
+        call = _builtin_call(a, b, bias, self._problem.activation, residual, out_dtype)
+        call, scalars = scaled(call, out, (1.0, 0.0), a_scale, b_scale)
+        if self._problem.activations and call.scheme.quantized:
+            call = call._replace(scheme=call.scheme._replace(activations=self._problem.activations))
         return self._caller.fused(call, out, scalars)
 
 

@@ -15,7 +15,7 @@ from autotune.runtime import product
 from autotune.runtime.adapter import Array, ArrayAdapter, CudaAdapter, open_adapter
 from autotune.runtime.gemm_call import GemmCall, Shapes
 from autotune.runtime.operands import Operands
-from autotune.runtime.scaling import scaled
+from autotune.runtime.scaling import is_int8, scaled
 
 FastPath = Callable[..., bool]  # takes `out`, the addresses and the scalars, and says whether it could run
 _MAX_FAST_PATHS = 4096
@@ -46,7 +46,9 @@ class Caller:
                 if fast_path(out, a_address, b_address, out_address, alpha, beta):
                     return out
         call, scalars = scaled(GemmCall(a, [b]), out, (alpha, beta))
-        return self._in_full(call, out, scalars, plain=call.out_dtype != "int32")
+        if is_int8(a):  # The result's dtype depends on the scalars, which a plain path's key lacks.
+            return self.fused(call, out, scalars)
+        return self._in_full(call, out, scalars, plain=True)
 
     def fused(self, call: GemmCall, out: Array, scalars: Sequence[float]) -> Array:
         """`scalars` are alpha, beta and the epilogue's."""
@@ -89,7 +91,7 @@ class Caller:
         if "float64" in (out_dtype, *map(adapter.dtype, call.aux)):
             GEMM.require(adapter.context.device, GemmProblem(1, 1, 1, dtype="float64"))
         if planner.loaded:
-            _require_loaded(planner.loaded.problem, dtype, call.shapes(None))
+            _require_loaded(planner.loaded.problem, dtype, call)
         return adapter, planner, call.shapes(out), out_dtype
 
     @memory_errors()
@@ -110,7 +112,8 @@ class Caller:
         accumulator = "float64" if "float64" in (dtype, out_dtype) else "float32"
         count = sum(operand.parts for operand in call.epilogue.operands)
         aux = [_as_float(adapter, x, accumulator) for x in call.aux[:count]]
-        aux += call.aux[count:] if call.scheme.quantized else (adapter.cast(x, accumulator) for x in call.aux[count:])
+        blocks = (adapter.cast(_as_float(adapter, x, accumulator), accumulator) for x in call.aux[count:])
+        aux += call.aux[count:] if call.scheme.quantized else blocks
         with adapter, adapter.writing(out, read=scalars[1] != 0) as target:
             operands = call._replace(aux=aux).operands(
                 shapes, adapter.view, target, weights=self._weights, summed=scalars[0] != 0
@@ -179,9 +182,12 @@ def _as_float(adapter: ArrayAdapter, operand: Array, accumulator: str) -> Array:
     return adapter.cast(operand, accumulator)
 
 
-def _require_loaded(problem: GemmProblem, dtype: str, shapes: Shapes) -> None:
+def _require_loaded(problem: GemmProblem, dtype: str, call: GemmCall) -> None:
     if dtype != problem.dtype:
         raise OperandTypeError(f"this kernel was loaded for {problem.dtype}; got {dtype}")
+    if (problem.quantized or call.scheme.quantized) and problem.scheme != call.scheme:
+        raise OperandTypeError(f"this kernel was loaded for {problem}, and `b` is not quantized in that way")
+    shapes = call.shapes(None)
     sides, batch = (shapes.m, sum(shapes.widths), shapes.k), shapes.batch
     if (*sides, math.prod(batch)) != problem.shape:
         given = "x".join(map(str, sides)) + (f" in a batch of {batch}" if batch else "")

@@ -11,7 +11,7 @@ from autotune.backends.interface import Context, Stream, View
 from autotune.errors import InputError
 from autotune.kernels import arrays
 from autotune.kernels.gemm.family import GEMM
-from autotune.kernels.gemm.problem import GemmProblem
+from autotune.kernels.gemm.problem import DTYPES, GemmProblem
 from autotune.kernels.plan import BoundPlan, Plan
 from autotune.runtime.adapter import ArrayAdapter
 from autotune.runtime.operands import Operands, distinct
@@ -81,14 +81,18 @@ def multiply(adapter: ArrayAdapter, planner: Planner, operands: Operands, *scala
     copies = [(new, old) for new, old in zip(staged.views, operands.views, strict=True) if new is not old]
     for new, old in copies:
         if new is not staged.c or scalars[1]:
-            arrays.copy(context, stream, distinct(new), old._replace(shape=distinct(new).shape))
+            _copy(context, stream, distinct(new), old._replace(shape=distinct(new).shape))
     bound = bind(context, planner, staged.layouts())
     # OpenCL needs a real buffer even for a workspace that is not used.
     workspace, _owner = adapter.allocate(bound.workspace_bytes) if bound.workspace_bytes else (staged.c.address, None)
     bound.run(stream, *[view.address for view in staged.views], workspace, *scalars)
     if staged.c is not operands.c:
-        arrays.copy(context, stream, operands.c, staged.c)
+        _copy(context, stream, operands.c, staged.c)
     return None if copies else bound
+
+
+def _copy(context: Context, stream: Stream, target: View, source: View) -> None:
+    (arrays.copy if target.dtype in DTYPES else arrays.copy_bits)(context, stream, target, source)
 
 
 def overlapping(adapter: ArrayAdapter, operands: Operands) -> set[int]:

@@ -23,12 +23,16 @@ Scaled = tuple[GemmCall, Sequence[float]]  # a call, and its scalars
 def scaled(call: GemmCall, out: Array, scalars: Sequence[float], a_scale: Any = None, b_scale: Any = None) -> Scaled:
     dtype = _name(getattr(call.a, "dtype", None))
     if dtype in ("int8", E4M3, E5M2) and all(map(is_array, call.b)):
-        return _eight_bit(call, out, scalars, {"a_scale": a_scale, "b_scale": b_scale}, is_int8=dtype == "int8")
+        return _eight_bit(call, out, scalars, {"a_scale": a_scale, "b_scale": b_scale})
     if type(call.a) is Quantized:
         raise OperandTypeError("quantized weights can only be `b`")
     if a_scale is not None or b_scale is not None:
         raise InputError("`a_scale` and `b_scale` are for operands that are both int8 or both float8")
     return (_weight_only(call) if type(call.b[0]) is Quantized else call), scalars
+
+
+def is_int8(array: Array) -> bool:
+    return _name(getattr(array, "dtype", None)) == "int8"
 
 
 @functools.cache
@@ -47,11 +51,11 @@ def _weight_only(call: GemmCall) -> GemmCall:
     return GemmCall(call.a, values, [*call.aux, *arrays], call.epilogue, call.out_dtype, weight.scheme, scales)
 
 
-def _eight_bit(call: GemmCall, out: Array, scalars: Sequence[float], given: dict[str, Any], *, is_int8: bool) -> Scaled:
+def _eight_bit(call: GemmCall, out: Array, scalars: Sequence[float], given: dict[str, Any]) -> Scaled:
     """A number joins alpha, scales for blocks go to the mainloop, and the others to the epilogue."""
     given = {name: scale for name, scale in given.items() if scale is not None}
     is_plain = not given and call.epilogue.is_linear and tuple(scalars) == (1, 0)
-    if is_int8 and dtype_name(call.out_dtype, "int32" if is_plain else "") == "int32":
+    if is_int8(call.a) and dtype_name(call.out_dtype, "int32" if is_plain else "") == "int32":
         if not is_plain:
             raise InputError("an int32 result takes no scale, alpha, beta or epilogue")
         return call._replace(out_dtype="int32"), scalars
@@ -64,7 +68,7 @@ def _eight_bit(call: GemmCall, out: Array, scalars: Sequence[float], given: dict
         elif _is_for_blocks(call, name, tuple(scale.shape)):
             blocks[name] = _parts(call, name, scale, BLOCK)
         else:
-            factors[name.replace("scale", "factor")] = _parts(call, name, scale, 1)
+            factors[name] = [_beside_result(call, x) for x in _parts(call, name, scale, 1)]
     arrays = dict(zip((x.name for x in epilogue.operands), call.aux, strict=True))
     values = dict(zip(epilogue.scalars, (alpha, *scalars[1:]), strict=True))
     if factors:
@@ -86,7 +90,7 @@ def _is_for_blocks(call: GemmCall, name: str, shape: tuple[int, ...]) -> bool:
     is_matrix = len((call.a if name == "a_scale" else call.b[0]).shape) > 1
     leading = itertools.zip_longest(shape[-3::-1], batch[::-1])
     fits_batch = all(side is None or (its and side in (1, its)) for side, its in leading)
-    if shape in ((), (1,), (1, 1)) or (is_matrix and shape[-2:] in (lines, blocks) and fits_batch):
+    if fits_batch and (shape[-2:] in ((), (1,), (1, 1)) or (is_matrix and shape[-2:] in (lines, blocks))):
         return shape[-2:] == blocks and blocks not in (lines, (1, 1))
     raise InputError(f"`{name}` has shape {shape}; it must be a scalar, or end in {lines} or {blocks}")
 
@@ -95,11 +99,17 @@ def _parts(call: GemmCall, name: str, scale: Array, columns: int) -> list[Array]
     """Each of B's parts has its own scales, each of which is for so many columns."""
     if all(side == 1 for side in scale.shape):
         return [scale.reshape(())]
-    if name == "a_scale" or len(call.b) == 1:
+    if name == "a_scale" or len(call.b) == 1 or (scale.shape[-1], columns) == (1, 1):
         return [scale]
     if (half := call.b[0].shape[-1]) % columns:
         raise InputError(f"with scales for blocks, a gate's width must be a multiple of {BLOCK}; got {half}")
     return [scale[..., : half // columns], scale[..., half // columns :]]
+
+
+def _beside_result(call: GemmCall, scale: Array) -> Array:
+    """Drops the axis that the result lacks where an operand is a vector."""
+    rows, columns = (slice(None) if len(x.shape) > 1 else 0 for x in (call.a, call.b[0]))
+    return scale[..., rows, columns] if scale.shape and 0 in (rows, columns) else scale
 
 
 @functools.lru_cache(maxsize=256)
@@ -108,7 +118,7 @@ def with_factors(epilogue: Epilogue, names: tuple[str, ...], *, adds_out: bool) 
 
     def times_scales(sums: Node, prefix: str) -> Node:
         for name in names:
-            sums = Apply("multiply", (sums, AuxOperand(prefix + name if name == "b_factor" else name)))
+            sums = Apply("multiply", (sums, AuxOperand(prefix + name if name == "b_scale" else name)))
         return sums
 
     linear = times_scales(LINEAR, "")

@@ -5,7 +5,7 @@ The leaves are `LINEAR`, `GATE`, the operands "x0", "x1" and so on, and floats. 
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ _ACTIVATIONS = ("gelu", "gelu_tanh", "silu", "sigmoid")
 _ANALYTIC = {"add", "subtract", "multiply", "divide", "negative", "reciprocal", "exp", "tanh", "erf", "ndtr"}
 _ANALYTIC |= set(_ACTIVATIONS)
 _PROBES = np.concatenate([np.linspace(-8, 8, 129), np.geomspace(1e-3, 1e5, 33), -np.geomspace(1e-3, 1e5, 33)])
-_GRADIENTS = 3 * np.cos(np.arange(len(_PROBES)))  # what `LINEAR` is at each probe, where it is not the argument
 # Rounded constants may differ near zero. The asymptotes may not, or an epsilon that guards a logarithm would be lost.
 _TOLERANCES = np.where(abs(_PROBES) < 100, 1e-6, 1e-30)
 
@@ -68,8 +67,20 @@ def _gelu_tanh_backward(x: Expression) -> Expression:
     return "multiply", ("multiply", LINEAR, sigmoid), ("add", ("multiply", ("subtract", 1.0, sigmoid), slope), 1.0)
 
 
-_FAST_FORMS: list[Callable[[Expression], Expression]]
-_FAST_FORMS = [*(functools.partial(applied, name) for name in _ACTIVATIONS), _gelu_backward, _gelu_tanh_backward]
+@functools.lru_cache(maxsize=1024)
+def _degree(expression: Expression) -> float:
+    """The power of `LINEAR` to which the expression is proportional, by its structure. It is NaN if there is none."""
+    if not isinstance(expression, tuple):
+        return float(expression == LINEAR)
+    first, *others = map(_degree, expression[1:])
+    match expression[0]:
+        case "multiply":
+            return first + others[0]
+        case "add" | "subtract" | "negative" if all(other == first for other in others):
+            return first
+        case "divide" if others == [0]:
+            return first
+    return math.nan if first or any(others) else 0.0
 
 
 @functools.lru_cache(maxsize=1024)
@@ -83,19 +94,21 @@ def with_named_activations(expression: Expression) -> Expression:
         return expression
     _, *inner = dict.fromkeys(terms(expression))
     for argument in (term for term in reversed(inner) if not isinstance(term, float)):
+        is_gradient = (_degree(expression), _degree(argument)) == (1, 0)
+        activations = [functools.partial(applied, name) for name in _ACTIVATIONS]
         with np.errstate(all="ignore"):
-            values = _at_probes(expression, argument)
-            for form in _FAST_FORMS:
-                if np.allclose(values, _at_probes(form("x0"), "x0"), rtol=1e-12, atol=_TOLERANCES):
+            values = _at_probes(expression, argument, 1.0 if is_gradient else math.nan)
+            for form in (_gelu_backward, _gelu_tanh_backward) if is_gradient else activations:
+                if np.allclose(values, _at_probes(form("x0"), "x0", 1.0), rtol=1e-12, atol=_TOLERANCES):
                     return form(with_named_activations(argument))
     return (expression[0], *map(with_named_activations, expression[1:]))
 
 
 @functools.lru_cache(maxsize=1024)
-def _at_probes(expression: Expression, argument: Expression) -> Any:
-    """Gives NaN unless the expression is an analytic function of `argument` and `LINEAR` alone."""
+def _at_probes(expression: Expression, argument: Expression, linear: float) -> Any:
+    """Gives NaN unless the expression is an analytic function of `argument` alone, once `LINEAR` has that value."""
     if expression == argument:
         return _PROBES
     if isinstance(expression, tuple) and expression[0] in _ANALYTIC:
-        return OPERATIONS[expression[0]].reference(*(_at_probes(child, argument) for child in expression[1:]))
-    return expression if isinstance(expression, float) else _GRADIENTS if expression == LINEAR else np.nan
+        return OPERATIONS[expression[0]].reference(*(_at_probes(child, argument, linear) for child in expression[1:]))
+    return expression if isinstance(expression, float) else linear if expression == LINEAR else np.nan

@@ -45,7 +45,7 @@ def quantize(
     """
     scheme = scheme_of(dtype, None if activations and group is _GROUP else group, zero_point, activations)
     scheme.check()
-    for layers in _chosen(model, [skip] if isinstance(skip, str) else list(skip)):
+    for layers in _chosen(model, [skip] if isinstance(skip, str) else list(skip or ())):
         made: dict[bool, Quantized] = {}
         for layer in layers:
             if (transposed := isinstance(layer, torch.nn.Linear)) not in made:

@@ -1,13 +1,12 @@
 """Layers whose weights are quantized."""
 
 import copy
-import operator
 from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 from torch.compiler import is_compiling
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_any_only, tree_map_only
 
 from autotune.errors import InputError
 from autotune.kernels.gemm.quantization import Scheme
@@ -32,7 +31,7 @@ class QuantizedLayer(torch.nn.Module):
     out_features: int
     scheme: Scheme
     weight_dtype: torch.dtype  # what the weight's dtype would be, were it not quantized
-    _cached: tuple[list[torch.Tensor], Quantized] | None = None
+    _cached: tuple[list[int], Quantized] | None = None
 
     def set_weights(self, weights: Quantized, order: torch.Tensor | None = None) -> None:
         self.scheme, (self.in_features, self.out_features), self._cached = weights.scheme, weights.shape, None
@@ -60,6 +59,11 @@ class QuantizedLayer(torch.nn.Module):
         """For code that reads a layer's weight. It is dequantized only if its values are used."""
         return self.dequantized() if is_compiling() else _LazyWeight(self)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise InputError(_READ_ONLY)
+        super().__setattr__(name, value)
+
     def dequantized(self) -> torch.Tensor:
         """The weight, in the shape and dtype that it had before it was quantized."""
         weight = dequantize(self._arrays(), self.in_features, self.scheme.quantized, self.scheme.group)
@@ -76,11 +80,12 @@ class QuantizedLayer(torch.nn.Module):
         return [self._buffers[name] for name in _ARRAYS[: 2 + self.scheme.zero_point]]
 
     def _weights(self) -> Quantized:
-        """It is made again if a buffer was replaced, as accelerate and `DataParallel` do."""
+        """It is made again if a buffer or its storage was replaced, as accelerate and `DataParallel` do."""
         arrays, cached = self._arrays(), self._cached
-        if cached is None or not all(map(operator.is_, arrays, cached[0])):
+        addresses = [array.data_ptr() for array in arrays]
+        if cached is None or addresses != cached[0] or arrays[0] is not cached[1].values:
             quantized, group, _, activations = self.scheme
-            self._cached = cached = arrays, as_quantized(arrays, self.in_features, quantized, group, activations)
+            self._cached = cached = addresses, as_quantized(arrays, self.in_features, quantized, group, activations)
         return cached[1]
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
@@ -187,7 +192,7 @@ class _LazyWeight(torch.Tensor):
     def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.ops.aten.detach.default:  # `weight.data` must be read-only too
             return cls(args[0].layer)
-        if function._schema.is_mutable and isinstance((kwargs or {}).get("out", args[0]), cls):
+        if function._schema.is_mutable and tree_any_only(cls, lambda _: True, (kwargs or {}).get("out", args[0])):
             raise InputError(_READ_ONLY)
         args, kwargs = tree_map_only(cls, lambda weight: weight.layer.dequantized(), (args, kwargs or {}))
         return function(*args, **kwargs)

@@ -66,9 +66,8 @@ class Gemm(Family[GemmProblem]):
             raise InputError(f"gemm has no option {min(unknown)!r}; it has {known}")
         layout = ",".join(map(str, layout)) if isinstance(layout, list | tuple) else "".join(str(layout).split())
         dtype, precision, activation = dtype_name(dtype, "float32"), str(precision), str(activation or "")
-        scheme = scheme_of(
-            quantized, (BLOCK if quantized else None) if group is ... else group, zero_point, activations
-        )
+        usual_group = BLOCK if quantized and not activations else None
+        scheme = scheme_of(quantized, usual_group if group is ... else group, zero_point, activations)
         settings = dtype_of_problem(dtype), precision.lower(), layout.lower(), batch, activation.lower(), scheme
         dense, weights = dense_problem(size, *settings), checked_flag(weights, "weights") or bool(quantized)
         aligned = dense.aligned if aligned is None else str(aligned).lower()
