@@ -40,8 +40,8 @@ from autotune.backends.targets import target_in
 from autotune.formats.trees import Tree as Forest, load_tree
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.gemm.family import GEMM
-from autotune.kernels.gemm.operand import Shape
-from autotune.kernels.gemm.problem import Storage, problem_of_call
+from autotune.kernels.gemm.operand import Shape, Storage
+from autotune.kernels.gemm.problem import problem_of_call
 from autotune.kernels.gemm.quantization import Scheme
 from autotune.kernels.similarity.collection import Collection
 from autotune.kernels.similarity.family import SIMILARITY

@@ -212,7 +212,6 @@ class Narrow:
     widening_copy = 16.0  # instructions to bring an element to shared memory
     unpack_traffic = 2.0  # bytes of memory traffic for each byte that is unpacked
     unpack_flops = 24.0  # the arithmetic that unpacking an element is worth
-    intel_registers = 112  # of 128, in subgroups of 8
 
 
 class Naive:

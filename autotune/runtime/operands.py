@@ -12,8 +12,8 @@ from msgspec import structs
 from autotune.backends.interface import View
 from autotune.kernels import arrays
 from autotune.kernels.gemm.epilogue import AuxOperand, Epilogue, Node
-from autotune.kernels.gemm.operand import ALIGNMENT, Shape
-from autotune.kernels.gemm.problem import FusedProblem, GemmProblem, Storage, problem_of_call
+from autotune.kernels.gemm.operand import ALIGNMENT, Shape, Storage
+from autotune.kernels.gemm.problem import FusedProblem, GemmProblem, problem_of_call
 from autotune.kernels.gemm.quantization import Scheme
 
 Scratch = Callable[[Sequence[int], str], View]  # gives a dense array of a shape and a dtype

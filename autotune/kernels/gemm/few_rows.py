@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from autotune.backends.device import Device
 from autotune.kernels import occupancy
 from autotune.kernels.coefficients import FewRows as Cost, Gpu
 from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum, where
@@ -15,6 +16,11 @@ from autotune.kernels.space import Conditions, Parameter, Value
 _MOST_ROWS, _MOST_MMA_ROWS = 16, 128  # beyond them, kernels that keep tiles in shared memory are faster
 _INTEL_REGISTERS = 112  # of 128, in subgroups of 8
 _PREFETCH = 1024  # the `prefetch` of the defaults
+
+
+def usable_registers(device: Device, threads: Number) -> Number:
+    limit = occupancy.register_limit(device, threads)
+    return minimum(limit, _INTEL_REGISTERS) if device.xe else limit
 
 
 class FewRows(GemmVariant):
@@ -94,8 +100,7 @@ class FewRows(GemmVariant):
 
     @property
     def register_limit(self) -> Number:
-        limit = occupancy.register_limit(self.device, self.threads)
-        return minimum(limit, _INTEL_REGISTERS) if self.device.xe else limit
+        return usable_registers(self.device, self.threads)
 
     def why_unsupported(self) -> str | None:
         return super().why_unsupported() or (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from autotune.backends.device import ITEMSIZE
-from autotune.kernels.expr import Expr, Number, where
+from autotune.kernels.expr import Expr, Number, round_up, where
 from autotune.kernels.plan import Arguments, Helper, Integer, Pointer
 
 ALIGNMENT = 16  # bytes; the widest load, and what `cp.async` and TMA need
@@ -116,3 +116,24 @@ class Operand(TypedArray):
     def scale_arguments(self) -> Arguments:
         stride = Integer(where(self.matrices > 1, self.extent(ANY_SHAPE), 0))
         return {self.scales: Pointer(self.scales, "const int"), f"stride_{self.scales}": stride} if self.scales else {}
+
+
+class Storage(NamedTuple):
+    """A strided batch as BLAS describes it: an order, a leading dimension, and the stride between matrices."""
+
+    row_major: bool
+    ld: int
+    stride: int
+
+    @classmethod
+    def of(cls, shape: Sequence[int], strides: Sequence[int], *, output: bool = False) -> "Storage | None":
+        """None if a (batch, rows, columns) view has no such description. A vector is one row in memory if it can be."""
+        (batch, rows, columns), (stride, row_stride, column_stride) = shape, strides
+        orders = [(True, rows, row_stride, columns, column_stride), (False, columns, column_stride, rows, row_stride)]
+        for row_major, count, ld, length, inner in orders[:1] if output else sorted(orders, key=lambda o: o[1] > 1):
+            if (inner == 1 or length == 1) and (ld >= length or count == 1):
+                return cls(row_major, ld if count > 1 else round_up(length, 8), stride if batch > 1 else 0)
+        return None
+
+    def aligned(self, offset: int, itemsize: int) -> bool:
+        return not any(number % ALIGNMENT for number in (offset, self.ld * itemsize, self.stride * itemsize))

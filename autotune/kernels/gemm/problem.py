@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -13,7 +13,7 @@ from autotune.backends.device import ITEMSIZE
 from autotune.errors import InputError
 from autotune.kernels.expr import ceil_div, round_up
 from autotune.kernels.gemm.epilogue import GATED, AuxOperand, Epilogue, layer_epilogue, require_activation
-from autotune.kernels.gemm.operand import ALIGNMENT, Operand, Shape, part_names
+from autotune.kernels.gemm.operand import ALIGNMENT, Operand, Shape, Storage, part_names
 from autotune.kernels.gemm.quantization import BLOCK, EIGHT_BIT, MAX_INT8_K, WEIGHT_TYPES, Scheme, dtype_of_problem
 
 DTYPES = ("float32", "float64", "float16", "bfloat16")
@@ -299,27 +299,6 @@ def _operands(dtypes: tuple[str, ...], layout: str, aligned: str) -> tuple[Opera
     return tuple(
         Operand.given(x, dtype, row_major=order == "row", aligned=x in aligned) for x, dtype, order in described
     )
-
-
-class Storage(NamedTuple):
-    """A strided batch as BLAS describes it: an order, a leading dimension, and the stride between matrices."""
-
-    row_major: bool
-    ld: int
-    stride: int
-
-    @classmethod
-    def of(cls, shape: Sequence[int], strides: Sequence[int], *, output: bool = False) -> "Storage | None":
-        """None if a (batch, rows, columns) view has no such description. A vector is one row in memory if it can be."""
-        (batch, rows, columns), (stride, row_stride, column_stride) = shape, strides
-        orders = [(True, rows, row_stride, columns, column_stride), (False, columns, column_stride, rows, row_stride)]
-        for row_major, count, ld, length, inner in orders[:1] if output else sorted(orders, key=lambda o: o[1] > 1):
-            if (inner == 1 or length == 1) and (ld >= length or count == 1):
-                return cls(row_major, ld if count > 1 else round_up(length, 8), stride if batch > 1 else 0)
-        return None
-
-    def aligned(self, offset: int, itemsize: int) -> bool:
-        return not any(number % ALIGNMENT for number in (offset, self.ld * itemsize, self.stride * itemsize))
 
 
 def problem_of_call(

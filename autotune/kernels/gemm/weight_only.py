@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from autotune.kernels import occupancy
 from autotune.kernels.coefficients import Cpu, Gpu, Narrow as Cost
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up
+from autotune.kernels.gemm.few_rows import usable_registers
 from autotune.kernels.gemm.gpu_variant import overlapped
 from autotune.kernels.gemm.operand import ALIGNMENT, ANY_SHAPE, Shape
 from autotune.kernels.gemm.quantization import BLOCK
@@ -93,8 +94,7 @@ class WeightOnly(QuantizedRows):
 
     @property
     def register_limit(self) -> Number:
-        limit = occupancy.register_limit(self.device, self.threads)
-        return minimum(limit, Cost.intel_registers) if self.device.xe else limit
+        return usable_registers(self.device, self.threads)
 
     def vectors(self, k: Number) -> Number:
         return round_up(k, BLOCK) // (8 * self.runs)
