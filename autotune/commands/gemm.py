@@ -33,9 +33,9 @@ _Options = Annotated[
     *("quantized", "group", "zero_point", "activations"),
 ]
 _TRANSPOSES = ("transb", "transa")
-_OPTIONAL_COLUMNS: tuple[str, ...]
-_OPTIONAL_COLUMNS = ("dtype", "precision", "layout", "batch", "aligned", "weights", "activation", *_TRANSPOSES)
-_OPTIONAL_COLUMNS += ("quantized", "group", "zeropoint", "activations")  # A header loses its punctuation.
+_PROBLEM_COLUMNS = ("dtype", "precision", "layout", "batch", "aligned", "weights", "activation")
+_SCHEME_COLUMNS = ("quantized", "group", "zeropoint", "activations")  # A header loses its punctuation.
+_OPTIONAL_COLUMNS = (*_PROBLEM_COLUMNS, *_TRANSPOSES, *_SCHEME_COLUMNS)
 _FLAGS = dict.fromkeys(("false", "no", "n", "0"), False) | dict.fromkeys(("true", "yes", "y", "1"), True)
 _LAYOUTS = dict.fromkeys(("n", "false", "no", "0"), "row") | dict.fromkeys(("t", "c", "true", "yes", "1"), "col")
 

@@ -131,7 +131,7 @@ class GemmKernel(Kernel):
     def __init__(self, family: Family[Any], device: Device, problem: GemmProblem, choice: Choice, root: Path) -> None:
         super().__init__(family, device, problem, choice, root)
         planner = Planner(problem.precision, root, Loaded(problem, choice))
-        self._caller, self._is_plain = Caller(device, lambda: planner, weights=problem.weights), not problem.activation
+        self._caller = Caller(device, lambda: planner, weights=problem.weights)
 
     def __call__(
         self,
@@ -146,7 +146,8 @@ class GemmKernel(Kernel):
         b_scale: Array | float | None = None,
     ) -> Array:
         """Computes `activation(a @ b + bias) + residual`, for the shape, dtype and activation that were loaded."""
-        if bias is residual is out_dtype is a_scale is b_scale is None and self._is_plain and type(b) is not Quantized:
+        is_plain = bias is residual is out_dtype is a_scale is b_scale is None and not self._problem.activation
+        if is_plain and type(b) is not Quantized:
             return self._caller.plain(a, b, out, 1.0, 0.0)
         call = _builtin_call(a, b, bias, self._problem.activation, residual, out_dtype)
         call, scalars = scaled(call, out, (1.0, 0.0), a_scale, b_scale)

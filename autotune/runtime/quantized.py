@@ -44,16 +44,16 @@ class Quantized:
     def dequantize(self, *, device: DeviceLike = None) -> Array:
         """The weights' values as float32, in an array of the kind that was quantized."""
         (k, n), adapter = self.shape, open_adapter(inputs := [self.values, *self.per_group], device)
-        out, sizes = adapter.empty(self.values, (n, k), "float32"), GemmProblem(1, n, k, **self.scheme._asdict()).sizes
-        bound = dequantizing_plan(adapter.context.device, self.scheme).bind(
-            adapter.context, sizes | {"ldb": round_up(k, BLOCK)}
-        )
+        out = adapter.empty(self.values, (n, k), "float32")
+        problem = GemmProblem(1, n, k, layout="row,col", **self.scheme._asdict())
+        bound = dequantizing_plan(adapter.context.device, self.scheme).bind(adapter.context, problem.sizes)
         with adapter, adapter.writing(out, read=False) as target:
             views = [target, *map(adapter.view, inputs)]
             bound.run(adapter.stream, *(view.address for view in views), target.address)
         return out.T
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves out the views, which NumPy and CuPy would pickle as further copies."""
         return Quantized, (self.scheme, self.shape[0], self.values, self.per_group)
 
     def __repr__(self) -> str:
