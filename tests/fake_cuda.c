@@ -56,7 +56,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
   snprintf((char *)map, sizeof *map, "%zu %zu %zu %zu %zu %zu %u %u %u", (size_t)address, sides[0], sides[1], sides[2],
            strides[0], strides[1], box[0], box[1], box[2]);
-  return (size_t)map % 128 || 16 << swizzle != (type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4) * box[0] ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+  const unsigned itemsize = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4;
+  return (size_t)map % 128 || 16 << swizzle != itemsize * box[0] ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 static CUresult print_arguments(CUfunction function, void **values) {

@@ -26,7 +26,7 @@ from autotune.store.selector import without_sizes
 # The lengths of the host code's fixed arrays.
 LIMITS = {"ARRAYS": 24, "ARGUMENTS": 64, "TENSOR_MAPS": 6, "NUMBERS": 256, "CANDIDATES": 5, "SIZES": 32, "OPTIONS": 64}
 LIMITS |= {"KERNELS": 32}  # in one source of a user's
-TENSOR_TYPES = {dtype: ITEMSIZE[dtype] for dtype in ("uint16", "float32", "tfloat32")}  # what a tensor map may hold
+TENSOR_TYPES = {dtype: ITEMSIZE[dtype] for dtype in ("uint16", "float32", "tfloat32", "uint8")}  # of tensor maps
 _WALK = "walk"  # this similarity variant is left out: it takes other operands, and wins only where it is pinned
 
 
