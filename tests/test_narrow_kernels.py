@@ -23,20 +23,27 @@ WEIGHTS = [
     {"quantized": "int8", "group": None, "dtype": "float16", "activation": "relu"},
     {"quantized": "float8", "group": 64, "dtype": "float16"},
     {"quantized": "float8", "group": None, "dtype": "bfloat16", "activations": "float8"},
+    {"quantized": "int4", "group": 32, "zero_point": True, "dtype": "bfloat16", "activation": "swiglu"},
+    {"quantized": "int8", "group": 128, "zero_point": True, "dtype": "float16"},
+    {"quantized": "float8", "group": None, "dtype": "float16", "activations": "float8", "activation": "swiglu"},
 ]
 EIGHT_BIT = [
     {"dtype": "int8", "layout": "row,col"},
     {"dtype": "int8", "group": 128, "layout": "col,row", "activation": "gelu"},
     {"dtype": "float8", "group": 128, "activation": "swiglu"},
     {"dtype": "float8", "layout": "col,col"},
+    {"dtype": "float8", "group": 128, "layout": "row,col", "activation": "geglu"},
+    {"dtype": "int8", "layout": "row,col", "activation": "swiglu"},
 ]
-OWN = {"weight_only": WEIGHTS, "cpu_weight_only": WEIGHTS, "eight_bit": EIGHT_BIT}
+PORTABLE = {"weight_only": WEIGHTS[:7], "cpu_weight_only": WEIGHTS[:7], "eight_bit": EIGHT_BIT[:4]}
+OWN = PORTABLE | dict.fromkeys(["weight_only_mma", "weight_only_wgmma"], WEIGHTS)
+OWN |= dict.fromkeys(["wgmma", "cluster_k"], (*EIGHT_BIT, WEIGHTS[2], WEIGHTS[6], WEIGHTS[9]))
 UNPACKED = [WEIGHTS[1], WEIGHTS[6], EIGHT_BIT[3]]
 CASES = [
     pytest.param(device, cls, options, id=f"{device.backend}_{device.kind}-{cls.name}-{place}")
     for device in DEVICES
     for cls in GEMM.variants
-    if (cls.name in (*OWN, "cpu", "tiled") if device.kind == "cpu" else not cls.name.startswith("cpu"))
+    if (cls.name in (*PORTABLE, "cpu", "tiled") if device.kind == "cpu" else not cls.name.startswith("cpu"))
     for place, options in enumerate(OWN.get(cls.name, UNPACKED))
     if not cls(device, GEMM.problem(2, **options), {}).why_unsupported()
 ]
@@ -48,7 +55,12 @@ def test_any_config_on_any_shape(device, cls, options):
     for _ in range(3 if device.kind == "gpu" else 1):
         aligned = rng.choice(["abc", "b" if "quantized" in options else ""])
         config = random_config(cls, device, GEMM.problem(64, aligned=aligned, **options), rng.random())
-        for *size, batch in [(1, 2, 1, 1), (11, 2 * rng.randint(130, 300), rng.randint(129, 700), 2), (3, 70, 4300, 1)]:
+        rows = rng.randint(130, 300) if device.kind == "gpu" else 11
+        for *size, batch in [
+            (1, 2, 1, 1),
+            (rows, 2 * rng.randint(130, 300), rng.randint(129, 700), 2),
+            (3, 70, 4300, 1),
+        ]:
             if plan := GEMM.plan(
                 device, problem := GEMM.problem(size, batch=batch, aligned=aligned, **options), config
             ):

@@ -24,7 +24,7 @@ from autotune.store.table import Table
 from autotune.study.bench import bench, compile_choices
 from autotune.study.bench_report import ChartAxes, bench_findings
 from autotune.study.findings import Findings
-from autotune.study.gemm_peers import all_gemm_peers
+from autotune.study.gemm_peers import all_gemm_peers, peers_for_narrow
 from autotune.study.measure import Setup
 
 _Options = Annotated[
@@ -105,7 +105,8 @@ class GemmCommands(FamilyCommands):
         if setup.device.kind == "cpu" and (names := [name for name in os.environ if name.startswith("OPENBLAS_")]):
             output.note(f"{' and '.join(sorted(names))} may slow NumPy; unset for a fair ratio.")
         compile_choices(setup, problems)
-        results = [bench(setup, problem, partial(all_gemm_peers, naive=naive)) for problem in output.track(problems)]
+        peers = partial(all_gemm_peers, naive=naive)
+        results = [bench(setup, p, peers, others=peers_for_narrow(setup.device, p)) for p in output.track(problems)]
         return bench_findings(setup, results, self.chart_axes, as_rates=True)
 
     def explain(self, setup: Setup, problem: GemmProblem, deadline: float, **options: Any) -> Findings:

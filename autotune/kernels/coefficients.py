@@ -201,6 +201,45 @@ class FewRows:
     half_prefetch = 533.0  # the K of a prefetch that saves half as much
 
 
+class WeightOnlyMma:
+    """Fitted to the H100's `benchmarks/timings.json.gz`."""
+
+    decode = 12.0  # an SM's cycles to decode two of a warp's columns for 128 of K
+    mma = 6.0  # and to multiply them by eight rows
+    group = 2.0  # added to that for each group
+    a_byte = 0.02  # cycles for a byte of A
+    partial_sum = 0.1  # cycles for an element of a warp's partial sums
+    memory_wait = 1.0  # latencies until a warp's next 128 of K arrive
+    first_wait = 1.0  # latencies before the first and after the last
+    lone_issue = 4.0  # factor on the cycles of a warp that runs alone
+    memory = 1.05  # factor on the time of the memory traffic
+    memory_overlap = 0.3  # how much of the shorter of arithmetic and memory traffic shows
+    launch = 1.5  # launches, without PDL
+    pdl_launch = 1.0  # and with it
+    prefetch_gain = 0.5  # the share of that which the longest prefetch saves
+    half_prefetch = 1000.0  # the K of a prefetch that saves half as much
+
+
+class WeightOnlyWgmma:
+    """Fitted to the H100's `benchmarks/timings.json.gz`."""
+
+    multiply = 1.05  # factor on the tensor cores' time
+    decode = 130.0  # cycles for a warpgroup to decode 128 of K in int4
+    byte_decode = 80.0  # added for eight bits
+    scale = 0.6  # cycles for a row of a group's sums
+    group_wait = 150.0  # cycles for a warpgroup to start and await a group's `wgmma`
+    l2_byte = 0.02  # cycles for a byte of a stage
+    stage_wait = 1.2  # latencies until a stage arrives
+    first_wait = 2.0  # latencies before the first iteration and after the last
+    store = 0.1  # cycles to store an accumulator
+    remote = 0.07  # cycles added to send it to another block
+    barriers = 400.0  # cycles for a cluster's barrier, and until its parts arrive
+    memory = 1.05  # factor on the time of the memory traffic
+    memory_overlap = 0.3  # how much of the shorter of arithmetic and memory traffic shows
+    launch = 0.5  # launches
+    crowded = 0.5  # launches added where the next kernel finds no room
+
+
 class Narrow:
     """The kernels for quantized weights and eight-bit products. Most count instructions, and none is fitted."""
 
@@ -210,6 +249,7 @@ class Narrow:
     load_a = 1.5  # instructions to load and widen an element of A
     shared_read = 1.5  # issue slots for a read of shared memory
     widening_copy = 16.0  # instructions to bring an element to shared memory
+    promotion = 0.2  # share added to `wgmma`'s time for adding up blocks of K, with one consumer warpgroup
     unpack_traffic = 2.0  # bytes of memory traffic for each byte that is unpacked
     unpack_flops = 24.0  # the arithmetic that unpacking an element is worth
 

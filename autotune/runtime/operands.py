@@ -141,7 +141,7 @@ class Operands(NamedTuple):
             batch_stride, row_stride, column_stride = strides = _significant_strides(parts[0])
             aux = replace(original := aux, dtype=parts[0].dtype, one_row=row_stride == 0)
             aligned = Storage(True, row_stride, batch_stride).aligned(_misalignment(parts), aux.itemsize)
-            described[original] = replace(aux, aligned=aligned and column_stride == 1)
+            described[original] = replace(aux, aligned=aligned and column_stride == 1, one_column=column_stride == 0)
             sizes |= dict(zip(aux.strides, strides, strict=True))
 
         dtypes, epilogue = (a.dtype, b.dtype, c.dtype), self.epilogue.substituted(described)

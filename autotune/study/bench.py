@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.backends.interface import require_memory
 from autotune.kernels.harness import Peer, Timer
@@ -14,6 +14,14 @@ from autotune.study.measure import Setup, launch_timer
 FindPeers = Callable[[Any], Iterable[Peer]]  # takes the family's harness
 HostCalls = Callable[[Setup, Any], tuple[list[Timer], float]]  # takes a problem, as `fft_peers.host_calls` does
 _EFFORT = {True: (0.2, (5, 25)), False: (12.0, (3, 15))}  # seconds and rounds, by whether on a GPU
+
+
+class Timed(NamedTuple):
+    """A peer that is ready to be timed, and whose error is known."""
+
+    name: str
+    timer: Timer
+    error: float
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,10 @@ def compile_choices(setup: Setup, problems: Sequence[Any]) -> None:
     compile_plans(setup.device, [setup.choose(problem).plan for problem in problems])
 
 
-def bench(setup: Setup, problem: Any, find_peers: FindPeers, host_calls: HostCalls | None = None) -> Result:
+def bench(
+    setup: Setup, problem: Any, find_peers: FindPeers, host_calls: HostCalls | None = None, others: Iterable[Timed] = ()
+) -> Result:
+    """`others` are peers that have operands of their own."""
     family, device, _ = setup
     choice, harness = setup.choose(problem), setup.harness(problem)
     launch = harness.launcher(choice.plan)
@@ -60,13 +71,15 @@ def bench(setup: Setup, problem: Any, find_peers: FindPeers, host_calls: HostCal
 
     is_plain = (plain := family.plain(problem)) == problem
     plain_harness = harness if is_plain else setup.harness(plain)
-    peers = [p if is_plain else p._replace(name=f"{p.name}, plain product") for p in find_peers(plain_harness)]
-    errors = [plain_harness.error(peer.launch) for peer in peers]
+    found = [p if is_plain else p._replace(name=f"{p.name}, plain product") for p in find_peers(plain_harness)]
+    errors = [plain_harness.error(peer.launch) for peer in found]
+    timers = (peer.timer or launch_timer(plain_harness, peer.launch) for peer in found)
+    peers = [*map(Timed, (peer.name for peer in found), timers, errors), *others]
     ours = with_cooldown(device, launch_timer(harness, launch))
-    theirs = [with_cooldown(device, peer.timer or launch_timer(plain_harness, peer.launch)) for peer in peers]
+    theirs = [with_cooldown(device, peer.timer) for peer in peers]
     seconds, rounds = _EFFORT[device.kind == "gpu"]
-    timing, *others = interleave([ours, *theirs], seconds if peers else 0, rounds)
-    results = {p.name: PeerResult(t.seconds, t.ratio(timing), e) for p, t, e in zip(peers, others, errors, strict=True)}
+    timing, *timings = interleave([ours, *theirs], seconds if peers else 0, rounds)
+    results = {p.name: PeerResult(t.seconds, t.ratio(timing), p.error) for p, t in zip(peers, timings, strict=True)}
 
     with_copies = None
     if host_calls:

@@ -2,18 +2,21 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
+from autotune.backends.device import Device
 from autotune.kernels import arrays
 from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.reference import GemmHarness
 from autotune.kernels.harness import Peer
 from autotune.search.timing import repeats_for
+from autotune.study.bench import Timed
 
 _NAIVE_SECONDS = 2.0  # the naive kernel is left out where one run is predicted to take longer
 _DPNP_ENQUEUE_SECONDS = 5e-4  # more than dpnp takes to enqueue a product
@@ -30,6 +33,15 @@ def all_gemm_peers(harness: GemmHarness, *, naive: bool = False) -> Iterator[Pee
     yield from GEMM.libraries(harness)
     if naive and (variant := GEMM.variant(device, problem, {"variant": "naive"})).estimate() < _NAIVE_SECONDS:
         yield Peer("naive", harness.launcher(variant.plan()))
+
+
+def peers_for_narrow(device: Device, problem: GemmProblem) -> Iterable[Timed]:
+    """The libraries that multiply such operands as they are. All need PyTorch and CUDA."""
+    if not (problem.is_narrow and device.ptx and find_spec("torch")):
+        return ()
+    from autotune.study.narrow_peers import narrow_peers  # PyTorch is slow to import.
+
+    return narrow_peers(problem, device.index)
 
 
 class _OneMkl:

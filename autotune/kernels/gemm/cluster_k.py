@@ -22,7 +22,7 @@ class ClusterK(WarpgroupVariant):
     tile_m = Parameter("rows of C in a cluster", (8, 16, 32, 64, 128, 192))
     tile_n = Parameter("columns of C in a cluster", (64, 16, 32, 48, 96, 112, 128, 160, 192, 224, 256))
     cluster = Parameter("blocks in a cluster, which each take a part of K", (2, 1, 3, 4, 6, 8))
-    tile_k = Parameter("K in one iteration", (128, 64, 256))
+    tile_k = Parameter("K in one iteration, in units of 16 bits", (128, 64, 256))
     box = Parameter("columns in a TMA box of a row-major B", (64, 32, 16))
     stages = Parameter("pipeline stages in shared memory", (4, 2, 3, 5, 6, 8))
     prefetch = Parameter("iterations of B prefetched to L2 under PDL", (4, 0, 2, 8), rebuilds=False)
@@ -31,19 +31,20 @@ class ClusterK(WarpgroupVariant):
     split_k, stream_k, band, early_start = 1, 0, 8, 0
 
     def why_unsupported(self) -> str | None:
-        narrow = self.problem.itemsize == 2
-        return super().why_unsupported() or (None if narrow else "cluster_k is for float16 and bfloat16")
+        return super().why_unsupported() or (None if self.problem.itemsize <= 2 else f"{self.name} takes 8 or 16 bits")
 
     def suits_shape(self, shape: Shape) -> Number:
         return (shape.m <= 256) | (1.0 * shape.batch * shape.m * shape.n <= _MOST_SUITED_AREA)
 
     @property
     def tile(self) -> Tile:
-        return self.tile_m, self.tile_n, self.tile_k
+        return self.tile_m, self.tile_n, self.smem_k
 
     @property
     def groups(self) -> Number:
         return ceil_div(self.tile_m, 64)
+
+    groups_per_tile = groups
 
     @property
     def threads(self) -> Number:
@@ -65,14 +66,14 @@ class ClusterK(WarpgroupVariant):
 
     @property
     def registers(self) -> Number:
-        return self.tile_n // 2 + ADDRESS_REGISTERS
+        return self.tile_n // 2 * (1 + self.promotes) + ADDRESS_REGISTERS
 
     @property
     def resident(self) -> Number:
         return occupancy.blocks_per_sm(self.device, self.threads, self.shared_bytes, self.registers)
 
     def tiles(self, shape: Shape) -> Number:
-        return shape.batch * ceil_div(shape.m, self.tile_m) * ceil_div(shape.n, self.tile_n)
+        return shape.batch * ceil_div(shape.m, self.tile[0]) * ceil_div(shape.n, self.tile[1])
 
     def blocks(self, shape: Shape) -> Number:
         return self.tiles(shape) * self.cluster
@@ -84,19 +85,26 @@ class ClusterK(WarpgroupVariant):
         # The instruction reads 64 rows of A whatever the tile has. The others' results are dropped.
         yield "B's tile to cover the rows past A's", self.tile_n * self.tile_k >= (64 - self.tile_m) * SWIZZLE
         yield "whole fragments of 8 columns for each block", self.tile_n % (8 * self.cluster * self.halves) == 0
-        yield from self.gate_constraints()
+        yield from self.column_constraints()
         room = self.device.shared_bytes
         yield f"at most {room} bytes of shared memory", self.shared_bytes <= room
 
     def heuristics(self) -> Conditions:
-        m, n, k, _ = shape = self.problem.shape
+        m, n, *_ = self.problem.shape
         most_rows = max(2 * m - 1, 8 if self.a.k_major else 64)
         yield "a tile near the problem's rows", (min(m, 64) <= self.tile_m) & (self.tile_m <= most_rows)
         yield "a tile near the problem's columns", self.tile_n < 2 * n + 15
-        yield "a split only of few tiles", (self.cluster == 1) | (self.blocks(shape) <= 4 * self.device.units)
-        yield "an iteration for each block", (self.cluster * self.tile_k < 2 * k) | (self.cluster * self.tile_k == 64)
+        yield from self.pipeline_heuristics()
+
+    def pipeline_heuristics(self) -> Conditions:
+        k, blocks, least_k = self.problem.k, self.blocks(self.problem.shape), min(self.choices("tile_k"))
+        yield "a split only of few tiles", (self.cluster == 1) | (blocks <= 4 * self.device.units)
+        yield (
+            "an iteration for each block",
+            (self.cluster * self.smem_k < 2 * k) | (self.cluster * self.tile_k == least_k),
+        )
         yield from self.box_heuristics()
-        yield "three stages, if K has as many", (self.stages >= 3) | (self.stages * self.cluster * self.tile_k >= k)
+        yield "three stages, if K has as many", (self.stages >= 3) | (self.stages * self.cluster * self.smem_k >= k)
         yield "a prefetch only of weights", (self.prefetch > 0) == self.problem.weights
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
@@ -112,11 +120,11 @@ class ClusterK(WarpgroupVariant):
 
     def describe_work(self) -> str:
         tiles = self.tiles(self.problem.shape)
-        return f"{tiles:,} tiles of {self.tile_m}x{self.tile_n}, each on a cluster of {self.cluster}"
+        return f"{tiles:,} tiles of {self.tile[0]}x{self.tile[1]}, each on a cluster of {self.cluster}"
 
     def seconds(self, shape: Shape) -> Number:
         device, clock, held = self.device, 1e-6 / self.device.clock_mhz, self.resident
-        blocks, iters = self.blocks(shape), ceil_div(shape.k, self.tile_k * self.cluster)
+        blocks, iters = self.blocks(shape), ceil_div(shape.k, self.smem_k * self.cluster)
         units = device.units - Cost.stranded * maximum(0, self.cluster - 2)
         rounds, waves = ceil_div(blocks, units), ceil_div(blocks, units * held)
         area = minimum(shape.m, self.tile_m) * self.tile_n
@@ -142,6 +150,6 @@ class ClusterK(WarpgroupVariant):
         arguments |= integers(tiles_m=s.tiles_m, tiles_n=s.tiles_n, k_iters=k_iters, band=self.band)
         arguments |= integers(prefetch=self.prefetch)
         blocks = s.work_items * self.cluster
-        launch = self.launch("cluster_k", arguments, blocks, self.threads, self.shared_bytes, **self.layouts)
+        launch = self.launch(self.name, arguments, blocks, self.threads, self.shared_bytes, **self.layouts)
         launches = [*self.packing.launches(integers(early_start=1)), launch]
         return self.assemble(launches, self.packing.workspaces, self.packing.guard & self.guard(arguments) & s.guard)

@@ -6,6 +6,7 @@ from autotune.kernels import occupancy
 from autotune.kernels.coefficients import Gpu, Narrow as Cost
 from autotune.kernels.expr import Number, ceil_div, maximum, round_up
 from autotune.kernels.gemm.operand import ANY_SHAPE, Shape
+from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.variant import SIDES, GemmVariant
 from autotune.kernels.plan import Plan, integers
 from autotune.kernels.space import Conditions, Parameter, Value
@@ -13,13 +14,16 @@ from autotune.kernels.space import Conditions, Parameter, Value
 
 class EightBit(GemmVariant):
     name = "eight_bit"
-    reads_narrow = True
 
     tile_m = Parameter("rows of C in a block", (64, 8, 16, 32, 128))
     thread_m = Parameter("rows of C in a thread", (4, 1, 2, 8))
     tile_n = Parameter("columns of C in a block, all with one scale", (64, 16, 32, 128))
     thread_n = Parameter("columns of C in a thread", (4, 1, 2, 8))
     tile_k = Parameter("K in one iteration", (32, 16, 64))
+
+    @classmethod
+    def as_read(cls, problem: GemmProblem) -> GemmProblem:
+        return problem
 
     @property
     def threads(self) -> Number:

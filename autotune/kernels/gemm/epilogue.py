@@ -34,6 +34,7 @@ class AuxOperand(TypedArray):
     one_row: bool = False  # whether its row stride is zero, as a bias's is
     aligned: bool = False  # whether its column stride is one, and every row starts on a multiple of ALIGNMENT
     parts: int = 1  # arrays side by side, if there is one for each of B's parts
+    one_column: bool = False  # whether its column stride is zero, as that of a scale for each row is
 
     @property
     def arrays(self) -> list[str]:

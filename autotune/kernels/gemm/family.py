@@ -29,10 +29,14 @@ from autotune.kernels.gemm.repacked import Repacked
 from autotune.kernels.gemm.subgroup import Subgroup
 from autotune.kernels.gemm.tiled import Tiled
 from autotune.kernels.gemm.weight_only import CpuWeightOnly, WeightOnly
+from autotune.kernels.gemm.weight_only_mma import WeightOnlyMma
+from autotune.kernels.gemm.weight_only_wgmma import WeightOnlyWgmma
 from autotune.kernels.gemm.wgmma import Wgmma
 from autotune.kernels.gemm.xmx import Xmx
 from autotune.kernels.harness import Harness, Peer
 from autotune.kernels.space import Config
+
+_READ_WEIGHTS = (WeightOnlyWgmma, WeightOnlyMma, WeightOnly, CpuWeightOnly)
 
 
 class Gemm(Family[GemmProblem]):
@@ -42,7 +46,7 @@ class Gemm(Family[GemmProblem]):
     has_libraries = True
     variants = (
         *(Wgmma, ClusterK, Mma, Shifted, Xmx, Tiled, Repacked, Subgroup, FewRows, Cpu, CpuDirect, CpuDot, Naive),
-        *(WeightOnly, CpuWeightOnly, EightBit),
+        *(*_READ_WEIGHTS, EightBit),
     )
 
     def problem(
@@ -110,7 +114,7 @@ class Gemm(Family[GemmProblem]):
 
     def carries_over(self, device: Device, problem: GemmProblem, config: Config) -> bool:
         """For few rows, no kernel that unpacks quantized weights first comes near one that reads them as they are."""
-        if not problem.quantized or config["variant"] in (WeightOnly.name, CpuWeightOnly.name):
+        if not problem.quantized or config["variant"] in {kind.name for kind in _READ_WEIGHTS}:
             return True
         return bool(self.variant(device, problem, config).estimate() < _weight_only_seconds(device, problem))
 
@@ -149,7 +153,7 @@ def scheme_of(quantized: Any, group: Any, zero_point: Any, activations: Any) -> 
 
 @functools.lru_cache(maxsize=16)
 def _weight_only_seconds(device: Device, problem: GemmProblem) -> float:
-    kinds = (kind for kind in (WeightOnly, CpuWeightOnly) if kind(device, problem, {}).suits())
+    kinds = (kind for kind in _READ_WEIGHTS if kind(device, problem, {}).suits())
     defaults = (x for kind in kinds for x in GEMM.listed_defaults(device, problem, kind, first_only=False))
     return min((variant.estimate() for variant in defaults), default=float("inf"))
 

@@ -58,7 +58,12 @@ class GpuVariant(GemmVariant):
     @property
     def most_parts(self) -> Number:
         """The most parts into which a tile's K is split."""
-        return self.split_k
+        return self.split_k if self.can_split else 1
+
+    @property
+    def can_split(self) -> bool:
+        """A gate's two accumulators meet only in registers, and the reduction would round sums of int8."""
+        return not self.problem.epilogue.is_gated and not self.problem.has_integer_sums
 
     @property
     def has_pdl(self) -> bool:
@@ -194,5 +199,5 @@ class GpuVariant(GemmVariant):
         shared_bytes = threads * width * self.acc_size
         reduction = self.launch(REDUCTION, arguments, blocks, threads, shared_bytes, kernel_name=REDUCTION)
         partials = (s.ranges + s.split_tiles) * (tile_m * tile_n * self.acc_size)
-        launches = launches if self.problem.epilogue.is_gated else [*launches, reduction]  # A gate is never split.
+        launches = [*launches, reduction] if self.can_split else launches
         return self.assemble(launches, {**workspaces, "partials": partials}, s.guard & guard)

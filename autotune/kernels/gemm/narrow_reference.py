@@ -18,6 +18,8 @@ from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.reference import ROUNDOFF, curving_alpha, error_bound, exact_margin, norm
 from autotune.kernels.harness import ColdOperand, Harness, Launcher
 
+_FLOAT8_SUMS = 2.0**-11  # Hopper's instruction truncates each of a block's terms to about 13 bits.
+
 
 class NarrowHarness(Harness):
     def __init__(self, context: Context, problem: GemmProblem) -> None:
@@ -126,4 +128,5 @@ def _stored(x: TypedArray) -> str:
 
 def _error_bound(problem: GemmProblem) -> float:
     """Weights that are unpacked, and rows that are rounded to float8, are then rounded to A's dtype."""
-    return error_bound(problem) + (3 * ROUNDOFF[problem.dtype] if problem.quantized else 0)
+    rounding = 3 * ROUNDOFF[problem.dtype] if problem.quantized else 0
+    return error_bound(problem) + rounding + _FLOAT8_SUMS * ("float8" in (problem.dtype, problem.activations))

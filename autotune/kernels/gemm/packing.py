@@ -1,7 +1,7 @@
 """Operand packing for tensor cores: the passes that run first, where the mainloop cannot read an operand as it is.
 
-`cp.async` and TMA need rows that start on 16-byte boundaries, so a misaligned 16-bit operand is copied. For `wgmma` in
-TF32, so is a misaligned float32 one and an A that is not K-major, and their copies are K-major.
+`cp.async` and TMA need rows that start on 16-byte boundaries, so a misaligned 16-bit operand is copied. Only in 16 bits
+does `wgmma` read both layouts. In other types, an operand that is misaligned or in the wrong one gets a K-major copy.
 
 In `split` precision, each float32 becomes a high and a low float16, after its row of A or column of B is scaled by a
 power of two. Runs of 16 high and 16 low parts alternate along K, so the mainloop sees a float16 product of twice the K.
@@ -64,12 +64,13 @@ class Packing:
     """`operands` are A and B as the mainloop reads them, and `shape` is the product that it then sees."""
 
     def __init__(
-        self, device: Device, given: Sequence[Operand], *, split: bool, in_place: bool, tma: bool, tf32: bool
+        self, device: Device, given: Sequence[Operand], *, split: bool, in_place: bool, tma: bool, k_major: str
     ) -> None:
-        self._device, self.split, self._transposes = device, split, tma and tf32
+        """`k_major` has the names of the operands that the mainloop reads only in that layout."""
+        self._device, self.split, self._transposes = device, split, bool(k_major)
         self.shape = _SPLIT_SHAPE if split else ANY_SHAPE
         if self._transposes:
-            copied = [x for x in given if not x.aligned or (x.name == "a" and not x.k_major)]
+            copied = [x for x in given if not x.aligned or (x.name in k_major and not x.k_major)]
             self.packed = {x: transposed_copy(x, k_major=True) for x in copied}
         else:
             copied = [x for x in given if split or (x.itemsize == 2 and not x.aligned and not in_place)]

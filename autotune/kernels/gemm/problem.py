@@ -70,7 +70,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("a group, a zero point and quantized activations are for quantized weights")
         elif self.group not in (0, BLOCK):
             raise InputError(f"the blocks of an eight-bit product's scales have a side of {BLOCK}; got {self.group}")
-        elif self.dtype == "int8" and not self.group and self.k > MAX_INT8_K:
+        elif self.has_integer_sums and self.k > MAX_INT8_K:
             raise InputError(f"sums of int8 could overflow int32 beyond a K of {MAX_INT8_K:,}; got {self.k:,}")
 
     def __str__(self) -> str:
@@ -191,7 +191,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def dtypes(self) -> tuple[str, ...]:
         """Those of A, B and C. An eight-bit product is tuned with the result that layers take, unless it is exact."""
         if stored := EIGHT_BIT.get(self.dtype):
-            return stored, stored, "int32" if stored == "int8" and not (self.group or self.activation) else "bfloat16"
+            return stored, stored, "int32" if self.has_integer_sums and not self.activation else "bfloat16"
         return self.dtype, WEIGHT_TYPES.get(self.quantized, self.dtype), self.dtype
 
     @property
@@ -205,6 +205,11 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def accumulator(self) -> str:
         return "float64" if "float64" in self.dtypes else "float32"
+
+    @property
+    def has_integer_sums(self) -> bool:
+        """Whether the whole of K is summed exactly, in int32, before any scale applies."""
+        return self.dtype == "int8" and not self.group
 
     @property
     def for_tensor_cores(self) -> bool:

@@ -44,6 +44,11 @@ class Scheme(NamedTuple):
         return 4 if self.quantized == "int4" else 8
 
     @property
+    def bytes_per_weight(self) -> float:
+        """With its share of its group's scale."""
+        return self.bits / 8 + (4 / self.group if self.group else 0)
+
+    @property
     def usual_zero(self) -> int:
         """The zero point where there is no array of them. The values of int4 run from 0 to 15."""
         return 8 if self.quantized == "int4" else 0

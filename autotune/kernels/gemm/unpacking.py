@@ -1,23 +1,24 @@
 """The passes before a product of narrow operands.
 
 A variant that does not read such operands gets them widened in workspaces, with a weight's scales applied. That costs
-one trip through memory, which many rows hide. Where A is to be quantized too, a pass rounds its rows first.
+one trip through memory, which many rows hide. Where A is to be quantized too, a pass rounds its rows first. It writes
+float8 and a scale for each row if the product reads those, and otherwise the values that they stand for.
 """
 
 import dataclasses
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from autotune.backends.device import Device
 from autotune.kernels.coefficients import Gpu, Narrow as Cost
-from autotune.kernels.expr import Number, ceil_div, maximum, round_up
+from autotune.kernels.expr import Number, ceil_div, maximum, round_up, where
 from autotune.kernels.gemm.epilogue import strided_arguments
 from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape, TypedArray, conversions, part_names
-from autotune.kernels.gemm.problem import GemmProblem, scale_operands
+from autotune.kernels.gemm.problem import FusedProblem, GemmProblem, scale_operands
 from autotune.kernels.gemm.quantization import E4M3, Scheme
 from autotune.kernels.plan import Arguments, Integer, Launch, Plan, Pointer
 
-_THREADS = 128
+_THREADS, _ROW_THREADS = 128, 256
 _MOST_BYTES = 2**35  # of a workspace, since a pass counts its threads in 32 bits
 
 
@@ -26,6 +27,15 @@ def with_rounded_rows(problem: GemmProblem) -> GemmProblem:
     if not problem.activations:
         return problem
     return replace(problem, activations="", layout="row,col", aligned="a" + problem.aligned.removeprefix("a"))
+
+
+def with_float8_rows(problem: GemmProblem) -> GemmProblem:
+    """The same as an eight-bit product, whose scales for rows and columns multiply the sums before the epilogue."""
+    plain = replace(with_rounded_rows(problem), dtype="float8", quantized="")
+    fields = asdict(plain) | {"epilogue": problem.epilogue, "b_parts": problem.b_parts}
+    fields |= {"dtypes": (E4M3, E4M3, problem.dtypes[2])}
+    fields |= {"scales": scale_operands(("a_scale", "b_scale"), problem.b_parts)}
+    return FusedProblem(**fields)
 
 
 def _widened(problem: GemmProblem) -> tuple[Operand, ...]:
@@ -40,8 +50,8 @@ def seconds(device: Device, problem: GemmProblem, shape: Shape, *, unpacks: bool
     return len(written) * Gpu.launch_seconds + traffic + elements * Cost.unpack_flops / device.peak("float32")
 
 
-def with_passes(problem: GemmProblem, product: Plan, *, unpacks: bool) -> Plan:
-    """Puts the passes before the plan of the product that is left after them."""
+def with_passes(problem: GemmProblem, left: GemmProblem, product: Plan) -> Plan:
+    """Puts the passes before `product`, which is the plan of the problem that is `left` after them."""
     shape, sizes, arrays = ANY_SHAPE._replace(n=ANY_SHAPE.n // problem.b_parts), dict[str, Number](), dict[str, str]()
     launches, workspaces = [], {}
 
@@ -54,10 +64,13 @@ def with_passes(problem: GemmProblem, product: Plan, *, unpacks: bool) -> Plan:
         return Pointer(array, x.ctype), dense.ld
 
     if problem.activations:
-        rounded = with_rounded_rows(problem).operand("a")
-        launches.append(_rounding_pass(problem.operand("a"), *workspace_for(rounded, "a")))
-    for x in _widened(problem) if unpacks else ():
-        wide = problem.unpacked.operand(x.name)
+        rounded = left.operand("a")
+        launches.append(_rounding_pass(problem.operand("a"), rounded, *workspace_for(rounded, "a")))
+        if rounded.itemsize == 1:
+            workspaces["a_scale"] = 4 * rounded.matrices * shape.m
+            sizes.update(zip(left.scales[0].strides, (where(rounded.matrices > 1, shape.m, 0), 1, 0), strict=True))
+    for x in () if left.is_narrow else _widened(problem):
+        wide = left.operand(x.name)
         for name in part_names(x.name, problem.b_parts if x.name == "b" else 1):
             launches.append(unpacking_pass(x, name, problem.scheme, shape, wide, *workspace_for(wide, name)))
     product = product.substituted(sizes, arrays)
@@ -89,16 +102,17 @@ def unpacking_pass(
     )
 
 
-def _rounding_pass(a: Operand, to: Pointer, to_ld: Number) -> Launch:
+def _rounding_pass(a: Operand, rounded: TypedArray, to: Pointer, to_ld: Number) -> Launch:
+    scales = {"a_scale": Pointer("a_scale", "float")} if rounded.itemsize == 1 else {}
     return Launch(
         name="round_rows",
         template="gemm/round_rows.j2",
-        values={"a": a},
+        values={"a": a, "rounded": rounded},
         helpers=conversions([a, TypedArray("", E4M3)]),
-        arguments={**a.arguments, "to": to, **_wide(m=ANY_SHAPE.m, k=ANY_SHAPE.k, to_ld=to_ld)},
+        arguments={**a.arguments, "to": to, **scales, **_wide(m=ANY_SHAPE.m, k=ANY_SHAPE.k, to_ld=to_ld)},
         blocks=a.matrices * ANY_SHAPE.m,
-        threads=_THREADS,
-        shared_bytes=4 * _THREADS,
+        threads=_ROW_THREADS,
+        shared_bytes=4 * _ROW_THREADS,
     )
 
 

@@ -28,7 +28,6 @@ class GemmVariant(Variant):
     problem: GemmProblem
     fuses_gate = False  # whether one launch multiplies by both parts of a gated B
     joins_parts = False  # whether one launch serves a B of several matrices side by side
-    reads_narrow = False  # whether its mainloop reads operands of eight bits or fewer
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
         posed, problem = problem, self.as_read(problem)
@@ -42,13 +41,15 @@ class GemmVariant(Variant):
 
     @classmethod
     def as_read(cls, problem: GemmProblem) -> GemmProblem:
-        if not problem.is_narrow:
-            return problem
-        problem = unpacking.with_rounded_rows(problem)
-        return problem if cls.reads_narrow else problem.unpacked
+        """The product that the mainloop computes. Unless a variant reads narrow operands, a pass unpacks them."""
+        return unpacking.with_rounded_rows(problem).unpacked if problem.is_narrow else problem
+
+    @property
+    def unpacks(self) -> bool:
+        return self.narrow is not None and not self.problem.is_narrow
 
     def why_unsupported(self) -> str | None:
-        if self.narrow and not (self.reads_narrow or self.narrow.can_unpack):
+        if self.narrow and self.unpacks and not self.narrow.can_unpack:
             return f"{self.name} takes neither int8 nor scales for blocks"
         return None
 
@@ -76,7 +77,7 @@ class GemmVariant(Variant):
     def _after_passes(self, product: Number, shape: Shape) -> Number:
         if not self.narrow:
             return product
-        return product + unpacking.seconds(self.device, self.narrow, shape, unpacks=not self.reads_narrow)
+        return product + unpacking.seconds(self.device, self.narrow, shape, unpacks=self.unpacks)
 
     def why_invalid(self) -> str | None:
         if self.problem.start_names and not self.joins_parts:
@@ -137,4 +138,4 @@ class GemmVariant(Variant):
         )
         if self.unfused:
             plan = gate.in_sequence(self.unfused, self._for_gate(self.unfused).plan(), plan)
-        return unpacking.with_passes(self.narrow, plan, unpacks=not self.reads_narrow) if self.narrow else plan
+        return unpacking.with_passes(self.narrow, self.as_read(self.narrow), plan) if self.narrow else plan

@@ -7,19 +7,28 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autotune.backends.device import Device
-from autotune.kernels.coefficients import Wgmma as Cost
+from autotune.kernels.coefficients import Narrow, Wgmma as Cost
 from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum, round_up, where
+from autotune.kernels.gemm.epilogue import strided_arguments
 from autotune.kernels.gemm.gate import HALF_SHAPE
 from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape, part_names
 from autotune.kernels.gemm.operations import OPERATIONS
 from autotune.kernels.gemm.problem import GemmProblem
+from autotune.kernels.gemm.quantization import BLOCK
 from autotune.kernels.gemm.tensor_core import TensorCoreVariant
+from autotune.kernels.gemm.unpacking import with_float8_rows
 from autotune.kernels.plan import Arguments, TensorMap, integers
 from autotune.kernels.space import Conditions
 
 WARPGROUP = 128  # threads
 SWIZZLE = 64  # 16-bit elements in the widest box, whose rows are 128 bytes
 ADDRESS_REGISTERS = 36  # that a consumer needs beside its accumulators
+PRODUCER_REGISTERS, _MAX_CONSUMER_REGISTERS = 40, 232
+
+
+def reallocated_registers(at_launch: Number, groups: Number) -> Number:
+    """A consumer thread's registers, once the producer warpgroup has given up what it can through `setmaxnreg`."""
+    return minimum(_MAX_CONSUMER_REGISTERS, (at_launch * (groups + 1) - PRODUCER_REGISTERS) // groups // 8 * 8)
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class SmemLayout:
     width: int  # of a box; the last may reach past the tile
     multicast: int  # blocks that each load some of the rows, for all of them
     halves: int  # 2 if the tile is the same columns of a gate's two matrices, side by side
+    values_per_element: int = 1  # along K; 2 for bytes of int4
 
     @property
     def rows(self) -> int:
@@ -69,21 +79,42 @@ class WarpgroupVariant(TensorCoreVariant):
 
     Those are the product's A and B, with one exception. In TF32, `wgmma` reads only K-major tiles from shared memory,
     but `first` may come from registers. So an N-major B goes there, and the kernel computes `transposed` tiles of C.
+    Quantized weights go there too, since they are decoded in registers.
     """
 
     instruction = "wgmma"
 
     box: Number  # columns in a box of an N-major `second`
+    groups_per_tile: Number  # the consumer warpgroups that multiply at once
     multicast: Number = 1  # blocks that share its tile
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
-        b = self.as_read(problem).operand("b")
-        in_place = b.aligned and problem.precision != "split"  # and not packed first
-        self.transposed = in_place and b.itemsize == 4 and not b.k_major
-        self.fuses_gate = self.joins_parts = in_place and not self.transposed
+        b = (read := self.as_read(problem)).operand("b")
+        in_place = b.aligned and problem.precision != "split" and (b.k_major or b.itemsize > 1)  # and not packed first
+        self.joins_parts = in_place and not read.is_narrow and (b.k_major or b.itemsize == 2)
+        self.fuses_gate = in_place and (b.k_major or b.itemsize == 2)
+        self.transposed = bool(read.quantized) or (in_place and b.itemsize == 4 and not b.k_major)
         super().__init__(device, problem, values)
         self.first, self.second = (self.b, self.a) if self.transposed else self.inputs
         self.halves = 2 if self.problem.epilogue.is_gated else 1
+
+    @classmethod
+    def as_read(cls, problem: GemmProblem) -> GemmProblem:
+        if problem.activations:
+            return with_float8_rows(problem)
+        return problem if problem.itemsize == 1 else super().as_read(problem)
+
+    @property
+    def k_major_only(self) -> str:
+        return "ab" if self.problem.is_narrow else "a" if self.problem.precision == "tf32" else ""
+
+    @property
+    def promotes(self) -> bool:
+        """Whether each block of K is summed on its own, and then scaled and added to the accumulators in float32.
+
+        Without scales, float8 still needs that, because its instruction keeps only about 13 bits in a sum.
+        """
+        return self.problem.is_narrow and not self.problem.has_integer_sums
 
     def oriented(self, shape: Shape) -> Shape:
         return shape._replace(m=shape.n, n=shape.m) if self.transposed else shape
@@ -101,10 +132,12 @@ class WarpgroupVariant(TensorCoreVariant):
     def stage_bytes(self) -> Number:
         return 2 * (self.tile_m + self.loaded_n) * self.tile_k
 
-    def gate_constraints(self) -> Conditions:
+    def column_constraints(self) -> Conditions:
         if self.halves > 1:
             whole = 32 if self.b.k_major else 2 * self.box
             yield "whole boxes in each half of a gated tile", self.tile_n % whole == 0
+        if self.problem.group:
+            yield "one of B's scales for the columns of a tile", BLOCK * self.halves % self.tile_n == 0
 
     def box_heuristics(self) -> Conditions:
         widest = (self.box == SWIZZLE) | ((self.tile_n % (2 * self.box * self.halves) > 0) & (not self.second.k_major))
@@ -113,6 +146,7 @@ class WarpgroupVariant(TensorCoreVariant):
     def multiply_seconds(self) -> Number:
         """The tensor cores' time for one iteration. An instruction always has 64 rows."""
         slowdown = maximum(1.0, Cost.wide_tile + Cost.narrow_tile / self.tile_n)
+        slowdown = slowdown * (1 + Narrow.promotion * self.promotes / self.groups_per_tile)
         return self.peak_seconds(maximum(64, self.tile_m) * self.tile_n * self.tile[2]) * slowdown
 
     @property
@@ -161,7 +195,7 @@ class WarpgroupVariant(TensorCoreVariant):
 
         So a packed operand's map takes in the padding along M or N. Whatever that holds reaches no element of C.
         """
-        (rows, length), dtype = x.stored_shape(shape), "uint16" if x.itemsize == 2 else "tfloat32"
+        (rows, length), dtype = x.stored_shape(shape), {1: "uint8", 2: "uint16", 4: "tfloat32"}[x.itemsize]
         length = x.ld if x.array != x.name and not x.k_major else length
         byte_strides = x.itemsize * x.ld, x.itemsize * where(x.matrices > 1, x.stride, x.ld)
         return TensorMap(array, dtype, (length, rows, x.matrices), byte_strides, (box_width, box_rows, 1))
@@ -173,10 +207,15 @@ class WarpgroupVariant(TensorCoreVariant):
         widths = [end - start for start, end in itertools.pairwise([*self.part_starts, shape.n])]
         for t in self.layouts.values():
             x = t.operand
-            parts = len(widths) if x is self.b else 1
+            parts = len(widths) if x.name == "b" else 1
             for name, array, n in zip(part_names(x.name, parts), part_names(x.array, parts), widths, strict=False):
                 maps[f"{name}_map"] = self.tensor_map(x, array, shape._replace(n=n), t.width, t.copy_rows)
-        return maps
+        return maps | self.scale_arguments
+
+    @property
+    def scale_arguments(self) -> Arguments:
+        blocks = integers(last_block=(ANY_SHAPE.k - 1) // BLOCK) if self.promotes and self.problem.scales else {}
+        return strided_arguments(self.problem.scales) | blocks
 
     @property
     def matrix_arguments(self) -> Arguments:

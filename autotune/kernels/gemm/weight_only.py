@@ -8,7 +8,9 @@ from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up
 from autotune.kernels.gemm.few_rows import usable_registers
 from autotune.kernels.gemm.gpu_variant import overlapped
 from autotune.kernels.gemm.operand import ALIGNMENT, ANY_SHAPE, Shape
+from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.quantization import BLOCK
+from autotune.kernels.gemm.unpacking import with_rounded_rows
 from autotune.kernels.gemm.variant import SIDES, GemmVariant
 from autotune.kernels.plan import Arguments, Plan, integers
 from autotune.kernels.space import Conditions, Parameter, Value
@@ -19,8 +21,12 @@ _MOST_ROWS = 64  # beyond them, it is faster to unpack the weights for a kernel 
 class QuantizedRows(GemmVariant):
     """A block takes all of K, so there is one launch and no workspace."""
 
-    reads_narrow = fuses_gate = True
+    fuses_gate = True
     tile_m = Parameter("rows of C in a block", (1, 2, 4, 8))
+
+    @classmethod
+    def as_read(cls, problem: GemmProblem) -> GemmProblem:
+        return with_rounded_rows(problem)
 
     def why_unsupported(self) -> str | None:
         return None if self.problem.quantized else f"{self.name} is for quantized weights"
@@ -37,36 +43,51 @@ class QuantizedRows(GemmVariant):
         return blocks_m * shape.n * round_up(shape.k, BLOCK) * (decoding + self.tile_m + scaling)
 
     def memory_seconds(self, shape: Shape) -> Number:
-        scales = 4 / self.problem.group if self.problem.group else 0
-        return (self.problem.scheme.bits / 8 + scales) * shape.n * shape.k / self.device.bandwidth
+        return self.problem.scheme.bytes_per_weight * shape.n * shape.k / self.device.bandwidth
 
     def tile_arguments(self, tiles_n: Number) -> tuple[Arguments, Number]:
-        """The arguments that both kernels have, and their blocks."""
+        """The arguments that all these kernels have, and their blocks."""
         tiles_m = ceil_div(ANY_SHAPE.m, self.tile_m)
         arguments = self.input_arguments | self.output_arguments | SIDES | integers(tiles_m=tiles_m, tiles_n=tiles_n)
         return arguments, ANY_SHAPE.batch * tiles_m * tiles_n
 
 
-class WeightOnly(QuantizedRows):
-    name = "weight_only"
-
-    thread_n = Parameter("columns of B in a thread", (4, 2, 8))
-    threads_k = Parameter("threads that share a column's K", (32, 4, 8, 16, 64, 128))
-    threads = Parameter("threads in a block", (128, 64, 256))
+class GpuQuantizedRows(QuantizedRows):
     early_start = Parameter("trigger the next launch early (PDL)", (0, 1), rebuilds=False, detail=True)
+
+    tile_n: Number
+    threads: Number
+    registers: Number
 
     @property
     def has_pdl(self) -> bool:
         return "overlap" in self.device.features
 
     @property
-    def tile_n(self) -> Number:
-        return self.threads // self.threads_k * self.thread_n
-
-    @property
     def result_n(self) -> Number:
         """The columns of C in a block. A gate's columns take half of the tile."""
         return self.tile_n // self.problem.b_parts
+
+    @property
+    def register_limit(self) -> Number:
+        return usable_registers(self.device, self.threads)
+
+    def without_spills(self, configs: Sequence[Mapping[str, Value]]) -> list[Mapping[str, Value]]:
+        variants = (self.with_defaults(self.device, self.problem, config) for config in configs)
+        return [v.values for v in variants if v.registers <= v.register_limit]
+
+
+class WeightOnly(GpuQuantizedRows):
+    name = "weight_only"
+
+    tile_m = Parameter("rows of C in a block", (1, 2, 4, 8))
+    thread_n = Parameter("columns of B in a thread", (4, 2, 8))
+    threads_k = Parameter("threads that share a column's K", (32, 4, 8, 16, 64, 128))
+    threads = Parameter("threads in a block", (128, 64, 256))
+
+    @property
+    def tile_n(self) -> Number:
+        return self.threads // self.threads_k * self.thread_n
 
     @property
     def runs(self) -> int:
@@ -92,10 +113,6 @@ class WeightOnly(QuantizedRows):
         decoded = 8 * (self.tile_m > 1)
         return self.thread_n * (4 * self.tile_m + 16 + decoded) + 2 * self.tile_m + 36
 
-    @property
-    def register_limit(self) -> Number:
-        return usable_registers(self.device, self.threads)
-
     def vectors(self, k: Number) -> Number:
         return round_up(k, BLOCK) // (8 * self.runs)
 
@@ -118,9 +135,8 @@ class WeightOnly(QuantizedRows):
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         shapes = [(rows, columns, threads_k) for rows in (1, 2, 4, 8) for columns in (4, 2) for threads_k in (32, 8)]
         pdl = {"early_start": int(self.has_pdl)}
-        configs = (dict(zip(("tile_m", "thread_n", "threads_k"), shape, strict=True)) | pdl for shape in shapes)
-        variants = (self.with_defaults(self.device, self.problem, config) for config in configs)
-        return [v.values for v in variants if v.registers <= v.register_limit]
+        names = "tile_m", "thread_n", "threads_k"
+        return self.without_spills([dict(zip(names, shape, strict=True)) | pdl for shape in shapes])
 
     def features(self) -> Sequence[Number]:
         return [self.tile_n, self.registers]

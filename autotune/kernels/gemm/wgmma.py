@@ -9,11 +9,17 @@ from autotune.kernels.expr import Number, maximum, minimum, where
 from autotune.kernels.gemm.gpu_variant import WorkCost, overlapped
 from autotune.kernels.gemm.operand import Shape
 from autotune.kernels.gemm.scheduler import Tile
-from autotune.kernels.gemm.warpgroup import ADDRESS_REGISTERS, SWIZZLE, WARPGROUP, WarpgroupVariant
+from autotune.kernels.gemm.warpgroup import (
+    ADDRESS_REGISTERS,
+    PRODUCER_REGISTERS,
+    SWIZZLE,
+    WARPGROUP,
+    WarpgroupVariant,
+    reallocated_registers,
+)
 from autotune.kernels.plan import Integer, Plan, integers
 from autotune.kernels.space import Conditions, Parameter, Value
 
-_PRODUCER_REGISTERS, _MAX_CONSUMER_REGISTERS = 40, 232
 _SPARE_REGISTERS = 16  # for an epilogue's own arithmetic
 _TMA_STAGING_BYTES = 4096  # for each warp: two boxes of 16 rows on their way to C
 
@@ -27,7 +33,7 @@ class Wgmma(WarpgroupVariant):
     tile_n = Parameter(
         "columns of C in a block", (256, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240)
     )
-    tile_k = Parameter("K in one iteration, where a float32 counts twice", (64, 128))
+    tile_k = Parameter("K in one iteration, in units of 16 bits", (64, 128))
     resident = Parameter("blocks per SM", (1, 2))
     cluster = Parameter("blocks in a cluster, stacked in M, that multicast B", (1, 2))
     box = Parameter("columns in a TMA box of a row-major B; wide ones are faster, but may overshoot", (64, 32, 16))
@@ -44,11 +50,6 @@ class Wgmma(WarpgroupVariant):
     @property
     def multicast(self) -> Number:
         return self.cluster
-
-    @property
-    def most_parts(self) -> Number:
-        """A gate's two accumulators meet only in registers."""
-        return 1 if self.halves > 1 else self.split_k
 
     @property
     def processors(self) -> Number:
@@ -93,7 +94,8 @@ class Wgmma(WarpgroupVariant):
     def least_registers(self) -> Number:
         fragments = self.smem_k if self.transposed else 0  # of a row of `first`
         per_row = self.tile_n * self.planes + fragments
-        return self.tile_m * per_row // (self.groups_per_tile * WARPGROUP) + ADDRESS_REGISTERS
+        block_sums = self.tile_n // 2 * self.promotes
+        return self.tile_m * per_row // (self.groups_per_tile * WARPGROUP) + block_sums + ADDRESS_REGISTERS
 
     @cached_property
     def launch_registers(self) -> Number:
@@ -101,11 +103,7 @@ class Wgmma(WarpgroupVariant):
 
     @cached_property
     def consumer_registers(self) -> Number:
-        """A consumer thread's registers, once the producer has given up what it can spare through `setmaxnreg`."""
-        return minimum(
-            _MAX_CONSUMER_REGISTERS,
-            (self.launch_registers * (self.groups + 1) - _PRODUCER_REGISTERS) // self.groups // 8 * 8,
-        )
+        return reallocated_registers(self.launch_registers, self.groups)
 
     def constraints(self) -> Conditions:
         yield "two warpgroups for pingpong", (self.pingpong == 0) | (self.groups == 2)
@@ -113,7 +111,7 @@ class Wgmma(WarpgroupVariant):
         yield "64 or 128 rows in a warpgroup", (self.tile_m == strip) | (self.tile_m == 2 * strip)
         yield "its accumulators to fit the registers", self.least_registers <= self.consumer_registers
         yield "one instruction's accumulators to fit at launch", self.tile_n // 2 + 32 <= self.launch_registers
-        yield from self.gate_constraints()
+        yield from self.column_constraints()
         limit = self.device.shared_bytes
         yield f"at most {limit} bytes of shared memory", self.shared_bytes(self.stages) <= limit
 
@@ -135,6 +133,9 @@ class Wgmma(WarpgroupVariant):
         names = ("tile_m", "groups", "tile_n", "tile_k", "cluster", "stages")
         if self.split_precision:
             shapes = [(128, 2, 128, 128, 2, 3), (128, 2, 128, 128, 1, 3), (64, 1, 64, 128, 1, 4)]
+        elif self.promotes:
+            shapes = [(256, 2, 128, 64, 1, 4), (256, 2, 128, 64, 2, 4), (128, 2, 128, 64, 1, 6)]
+            shapes += [(128, 2, 192, 64, 2, 5), (128, 2, 64, 64, 1, 8), (64, 1, 64, 64, 1, 8)]
         else:
             shapes = [(128, 2, 256, 64, 2, 4), (128, 2, 256, 64, 1, 4), (128, 2, 192, 64, 1, 4)]
             shapes += [(128, 2, 128, 64, 1, 6), (64, 1, 128, 64, 1, 5), (64, 1, 64, 64, 1, 8), (64, 1, 32, 128, 1, 4)]
@@ -148,7 +149,8 @@ class Wgmma(WarpgroupVariant):
     @property
     def operand_words(self) -> float:
         """The 32-bit words that the epilogue reads from matrices, such as a residual, for each accumulator."""
-        return sum(x.itemsize / 4 for x in self.problem.epilogue.operands if not x.one_row) / self.halves
+        matrices = (x for x in self.problem.epilogue.operands if not (x.one_row or x.one_column))
+        return sum(x.itemsize / 4 for x in matrices) / self.halves
 
     @property
     def operand_waits(self) -> Number:
@@ -200,7 +202,7 @@ class Wgmma(WarpgroupVariant):
         arguments["n"] = Integer(self.c_shape.n, wide=True)
         margin = 24 if self.problem.epilogue.is_linear else 64  # against spills
         tight = self.launch_registers < min(self.least_registers + margin, self.consumer_registers)
-        setmaxnreg = {"producer": _PRODUCER_REGISTERS, "consumer": self.consumer_registers} if tight else None
+        setmaxnreg = {"producer": PRODUCER_REGISTERS, "consumer": self.consumer_registers} if tight else None
         blocks, shared_bytes = minimum(work_items, self.wave) * self.cluster, self.launch_shared_bytes
         launch = self.launch(
             "wgmma", arguments, blocks, self.threads, shared_bytes, setmaxnreg=setmaxnreg, **self.layouts
