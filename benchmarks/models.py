@@ -8,6 +8,8 @@ compile at once; then, while the others wait, each in turn times its sides in al
     token     the same for Llama at one token
     train     a compiled forward and backward pass, the same way
     split     compiled float32 with `split`, against Inductor without TF32
+    int4      compiled after `quantize`, in groups of 128, against Inductor in bfloat16, both in CUDA graphs
+    float8    the same with float8 weights and activations
     head      GPT-2 with its head of 50,257 words, which is outside every mean
     compile   the backend's extra compile time with empty caches, and in a new process with full ones
 """
@@ -35,15 +37,23 @@ ROWS = [
     "token-llama-one",
     *(f"train-{model}-{size}" for model in ("bert", "gpt2") for size in ("small", "large")),
     *(f"split-{model}-large" for model in FOUR),
+    "int4-llama-one",
+    "float8-llama-medium",
     "head-gpt2-large",
     *(f"compile-{model}-large" for model in FOUR),
 ]
-BATCHES = {"one": (1, 1), "small": (1, 128), "large": (16, 512)}  # sequences, and the tokens of each
+BATCHES = {
+    "one": (1, 1),
+    "small": (1, 128),
+    "medium": (8, 512),
+    "large": (16, 512),
+}  # sequences, and the tokens of each
 IMAGES = {"small": 1, "large": 42}  # of 197 tokens each
 TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 LLAMA_3_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
 VENDOR_OPERATORS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::_addmm_activation"}
-TOLERANCES = {"bfloat16": 0.05, "float32": 1e-4}  # of the difference's norm over the result's
+QUANTIZED = {"int4": {}, "float8": {"activations": "float8"}}
+TOLERANCES = {"split": 1e-4, "float8": 0.2, None: 0.05}  # of the difference's norm over the result's, by mode
 
 
 def build(name, options):
@@ -76,6 +86,19 @@ def sharing_weights(model):
     return copy.deepcopy(model, {id(tensor): tensor for tensor in [*model.parameters(), *model.buffers()]})
 
 
+def quantized(model, mode):
+    """Gives a quantized copy. The model's own weights take the same values, so that the results can be compared."""
+    import torch
+
+    import autotune.torch
+
+    autotune.torch.quantize(other := copy.deepcopy(model), mode, **QUANTIZED[mode])
+    for layer, rounded in zip(model.modules(), other.modules(), strict=True):
+        if isinstance(layer, torch.nn.Linear):
+            layer.weight.data.copy_(rounded.dequantized())
+    return other
+
+
 def stepper(forward, model, x):
     """Gives a function that runs one step and gives its results: the output, or in training the gradients."""
     import torch
@@ -100,6 +123,11 @@ def prepare(name, options):
     model, x = build(name, options)
     if name.startswith("eager"):
         forwards = {"eager": model, "autotune": autotune.torch.swap_linears(sharing_weights(model))}
+    elif (mode := name.partition("-")[0]) in QUANTIZED:
+        forwards = {
+            "inductor": torch.compile(model),
+            "autotune": torch.compile(quantized(model, mode), backend=autotune.torch.backend()),
+        }
     else:
         backend = autotune.torch.backend(precision="split" if name.startswith("split") else None)
         forwards = {"eager": model, "inductor": torch.compile(model), "autotune": torch.compile(model, backend=backend)}
@@ -204,7 +232,7 @@ def our_kernels():
 
 def timings(mode, steps, options):
     row, cuda = {"difference": difference(steps)}, options.device == "cuda"
-    row["agrees"] = row["difference"] <= TOLERANCES["float32" if mode == "split" else "bfloat16"]
+    row["agrees"] = row["difference"] <= TOLERANCES.get(mode, TOLERANCES[None])
     if cuda:
         theirs, ours = map(peak_bytes, list(steps.values())[-2:])
         row["extra_memory"] = ours / theirs - 1

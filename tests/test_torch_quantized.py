@@ -224,6 +224,52 @@ def test_a_model_compiles_whole_with_dynamic_shapes(backend, interpreted):
     assert len(interpreted) == 2  # one forward graph and one backward
 
 
+class Gated(nn.Module):
+    """A gated block with a residual. With `joined`, one layer holds the gate's weights and the others."""
+
+    def __init__(self, joined):
+        super().__init__()
+        self.ups = nn.ModuleList(nn.Linear(K, 48 * (1 + joined), device=DEVICE) for _ in range(2 - joined))
+        self.down = nn.Linear(48, K, bias=False, device=DEVICE)
+
+    def forward(self, x):
+        gate, up = self.ups[0](x).chunk(2, -1) if len(self.ups) == 1 else (layer(x) for layer in self.ups)
+        return x + self.down(nn.functional.silu(gate) * up)
+
+
+@pytest.mark.parametrize(
+    ("joined", "scheme"),
+    [(False, SCHEMES[1]), (True, SCHEMES[1]), (False, {"dtype": "float8", "activations": "float8"})],
+)
+@torch.no_grad()
+def test_the_backend_fuses_a_gate_and_a_residual(joined, scheme, interpreted):
+    model, x = quantize(Gated(joined), **scheme), randn(2, 3, K)
+    assert_near(torch.compile(model, backend="autotune", fullgraph=True)(x), model(x))
+    (graph,) = interpreted
+    calls = [node.target for node in graph.nodes if node.op == "call_function"]
+    assert [call for call in calls if not getattr(call, "is_view", False)] == [torch.ops.autotune.product.default] * 2
+
+
+@pytest.mark.parametrize("scheme", [SCHEMES[1], {"dtype": "float8", "activations": "float8"}])
+@pytest.mark.parametrize(("rows", "dtype"), [(3, torch.float32), (3, torch.bfloat16), (300, torch.bfloat16)])
+@torch.no_grad()
+def test_the_backend_joins_layers_that_share_an_input(scheme, rows, dtype, interpreted):
+    layers = nn.ModuleList(nn.Linear(512, width, device=DEVICE, dtype=dtype) for width in (512, 256, 128))
+    quantize(layers, **scheme)
+
+    def function(x):
+        return [layer(x).flip(0) for layer in layers]
+
+    x = randn(rows, 512, dtype=dtype)
+    assert_near(
+        torch.compile(function, backend="autotune", fullgraph=True)(x),
+        function(x),
+        1e-5 if dtype == torch.float32 else 2**-7,
+    )
+    (graph,) = interpreted
+    assert len(graph.find_nodes(op="call_function", target=torch.ops.autotune.product.default)) == 1
+
+
 def test_autocast_and_a_read_of_the_weight_compile():
     layer, x = int4(linear()), randn(3, K)
 

@@ -227,6 +227,7 @@ class WeightOnlyWgmma:
     decode = 130.0  # cycles for a warpgroup to decode 128 of K in int4
     byte_decode = 80.0  # added for eight bits
     scale = 0.6  # cycles for a row of a group's sums
+    scale_weights = 100.0  # cycles to scale 128 of K's weights instead
     group_wait = 150.0  # cycles for a warpgroup to start and await a group's `wgmma`
     l2_byte = 0.02  # cycles for a byte of a stage
     stage_wait = 1.2  # latencies until a stage arrives

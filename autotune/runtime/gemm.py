@@ -171,11 +171,10 @@ def fused_gemm(
     """The epilogue of A times `b_parts`, which are a gate's two matrices or any number that stand side by side.
 
     `operands` and `scalars` follow the epilogue's. An operand with `parts` is a sequence of arrays. Each operand's
-    dtype and flags are read from its arrays, whatever the epilogue says.
+    dtype and flags are read from its arrays, whatever the epilogue says. B's parts may be quantized, all in one way.
     """
-    return _caller(precision, None, None, weights).fused(
-        GemmCall.of(a, b_parts, epilogue, operands, out_dtype), out, scalars
-    )
+    call, scalars = scaled(GemmCall.of(a, b_parts, epilogue, operands, out_dtype), out, scalars)
+    return _caller(precision, None, None, weights).fused(call, out, scalars)
 
 
 def bind_fused_gemm(

@@ -98,10 +98,10 @@ class Operands(NamedTuple):
     def parts(self) -> list["Operands"]:
         """The product for each of B's parts that has columns."""
         epilogue = self.epilogue.substituted({aux: replace(aux, parts=1) for aux in self.epilogue.operands})
-        products = []
+        single, products = self._replace(epilogue=epilogue, scales=tuple(replace(x, parts=1) for x in self.scales)), []
         for index, (start, b) in enumerate(zip(self._starts, self.b, strict=True)):
             aux = (xs[index] if len(xs) > 1 else _columns(xs[0], start, b) for xs in self._aux_parts.values())
-            products.append(Operands(self.a, (b,), _columns(self.c, start, b), tuple(aux), epilogue, self.weights))
+            products.append(single._replace(b=(b,), c=_columns(self.c, start, b), aux=tuple(aux)))
         return [product for product in products if product.c.size]
 
     def oriented(self) -> "Operands":

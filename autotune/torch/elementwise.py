@@ -9,6 +9,7 @@ import torch
 from torch.fx import Node
 
 from autotune.kernels.gemm.epilogue import GATE, LINEAR
+from autotune.kernels.gemm.quantization import Scheme
 from autotune.torch.expression import BIASED, Expression, applied, with_named_activations
 from autotune.torch.nodes import (
     COPIES,
@@ -23,6 +24,7 @@ from autotune.torch.nodes import (
     size_arguments,
 )
 from autotune.torch.product import DTYPES
+from autotune.torch.quantized_operators import QUANTIZED
 
 PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
 _MOST_NODES, _MOST_OPERANDS, _MOST_TERMS = 64, 4, 512
@@ -59,9 +61,16 @@ class Matmul(NamedTuple):
     addend: Node | None
     alpha: float
     beta: float
+    scheme: Scheme | None = None  # With quantized weights, `b` has their bytes, with a row for each column.
+    per_group: Sequence[Node] = ()  # their scales and any zero points
 
     @classmethod
     def of(cls, node: Node) -> "Matmul":
+        if node.target is QUANTIZED:
+            a, bias, (values, *per_group), _, quantized, group, activations = node.args
+            return cls(
+                node, a, values, bias, 1, 1, Scheme(quantized, group, len(per_group) > 1, activations), per_group
+            )
         *addend, a, b = node.args
         alpha, beta = (float(node.kwargs.get(name, 1)) for name in ("alpha", "beta"))
         return cls(node, a, b, addend[0] if addend and beta else None, alpha, beta)

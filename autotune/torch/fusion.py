@@ -33,6 +33,7 @@ from autotune.torch.nodes import (
     size_arguments,
 )
 from autotune.torch.product import DTYPES, Product
+from autotune.torch.quantized_operators import QUANTIZED
 from autotune.torch.savings import pays, savings
 
 _MOST_PARTS = 3
@@ -49,7 +50,8 @@ class Fusion(NamedTuple):
     def inputs(self) -> list[Node]:
         matmuls = [matmul for region in self.regions for matmul in region.matmuls]
         operands = (x for region in self.regions for x in region.operands)
-        return [matmuls[0].a, *(matmul.b for matmul in matmuls), *operands]
+        per_group = (x for arrays in zip(*(matmul.per_group for matmul in matmuls), strict=True) for x in arrays)
+        return [matmuls[0].a, *(matmul.b for matmul in matmuls), *operands, *per_group]
 
     def with_precision(self, precision: str) -> "Fusion":
         return self._replace(product=replace(self.product, precision=precision))
@@ -58,11 +60,11 @@ class Fusion(NamedTuple):
 def fuse(graph: Graph, choose: Callable[[list[Fusion]], Fusion | None]) -> None:
     """`choose` is given the ways to run a product, from the most fused to the plainest, and picks one or none."""
     parameters = _parameters(graph)
-    for node in [node for node in graph.nodes if node.target in PRODUCTS]:
-        if node._erased or not _is_supported(node):
+    for node in [*filter(_is_supported, graph.nodes)]:
+        if node._erased:
             continue
         matmul = Matmul.of(node)
-        weights = origin(matmul.b) in parameters and fake(node).ndim == 2 and equal(fake(matmul.a).stride(-1), 1)
+        weights = origin(matmul.b) in parameters and fake(matmul.b).ndim == 2 and equal(fake(matmul.a).stride(-1), 1)
         fusions = [_fusion(each, weights) for each in _candidates(matmul, weights)]
         if fusions and (chosen := choose(fusions)):
             _replace(chosen)
@@ -82,6 +84,8 @@ def _parameters(graph: Graph) -> set[Node]:
 
 
 def _is_supported(node: Node) -> bool:
+    if node.target not in (*PRODUCTS, QUANTIZED):
+        return False
     numbers = all(isinstance(value, int | float) for value in node.kwargs.values())
     usable = fake(node).dtype in DTYPES and fake(node).device.type in ("cpu", "cuda")
     return usable and numbers and node.kwargs.get("alpha") != 0
@@ -115,8 +119,8 @@ def _siblings(matmul: Matmul) -> list[Matmul]:
             yield from readers(user) if origin(user) is source else [user]
 
     source, b = origin(matmul.a), fake(matmul.b)
-    later = sorted({x for x in readers(source) if x.target in PRODUCTS and x > matmul.node and _is_supported(x)})
-    same_a = (other for other in map(Matmul.of, later) if identity(other.a) == identity(matmul.a))
+    later = sorted({x for x in readers(source) if x > matmul.node and _is_supported(x)})
+    same_a = (x for x in map(Matmul.of, later) if (identity(x.a), x.scheme) == (identity(matmul.a), matmul.scheme))
     return [x for x in same_a if may_merge(x.node, matmul.node) and all(map(equal, fake(x.b).stride(), b.stride()))]
 
 
@@ -142,15 +146,14 @@ def _halves(matmul: Matmul) -> list[tuple[Matmul, ...]]:
     if not whole or not all(x.target is operator.getitem and equal(2 * fake(x).shape[-1], width) for x in halves):
         return []
 
-    def columns(x: Node, start: int) -> Node:
-        return call(matmul.node, aten.slice.Tensor, x, -1, start, start + width // 2)
+    def half_from(start: int, half: Node) -> Matmul:
+        def columns(x: Node, axis: int) -> Node:
+            return call(matmul.node, aten.slice.Tensor, x, axis, start, start + width // 2)
 
-    return [
-        tuple(
-            matmul._replace(node=half, b=columns(matmul.b, start), addend=addend and columns(addend, start))
-            for half, start in zip(halves, (0, width // 2), strict=True)
-        )
-    ]
+        b, *per_group = (columns(x, 0 if matmul.per_group else -1) for x in (matmul.b, *matmul.per_group))
+        return matmul._replace(node=half, b=b, per_group=per_group, addend=addend and columns(addend, -1))
+
+    return [tuple(map(half_from, (0, width // 2), halves))]
 
 
 def _gate_first(region: Region) -> Region:
@@ -172,11 +175,11 @@ def _joinable(matmul: Matmul) -> Region | None:
     """The product with its bias, if it loses nothing by that and its users can read columns of a wider array."""
     found, result = list(regions(matmul)), fake(matmul.node)
     region = _most_saving(found) or next((x for x in reversed(found) if x.is_plain), None)
-    aligned = isinstance(width := result.shape[1], int) and not width * result.itemsize % ALIGNMENT
+    aligned = isinstance(width := result.shape[-1], int) and not width * result.itemsize % ALIGNMENT
     if not (region and region.is_plain and aligned):
         return None
     constant = all(origin(x).op != "call_function" for x in (matmul.b, *region.operands))  # so they depend on no part
-    wider = result.new_empty(result.shape[0], 2 * width)[:, :width]
+    wider = result.new_empty(*result.shape[:-1], 2 * width)[..., :width]
     strided = _accepts_strides(region.result, wider.reshape(fake(region.result).shape))
     return region if constant and strided else None
 
@@ -196,14 +199,16 @@ def _accepts_strides(node: Node, strided: torch.Tensor) -> bool:
 
 
 def _fusion(found: Sequence[Region], weights: bool) -> Fusion:
-    first, saved = found[0], savings(found[0])
+    first, saved, scheme = found[0], savings(found[0]), found[0].matmuls[0].scheme
     product = Product(
         first.expression,
         parts=sum(len(region.matmuls) for region in found),
+        transposed=bool(scheme),
         weights=weights,
         out_dtype=DTYPES[fake(first.result).dtype],
         saved_bytes=saved.bytes,
         saved_launches=len(found) * (saved.launches + 1) - 1,
+        scheme=scheme,
     )
     return Fusion(product, found)
 

@@ -58,6 +58,8 @@ class _Chooser:
 
     def choose(self, fusions: list[Fusion]) -> Fusion | None:
         """Takes the most fused way that wins. The operator decides again for the tensors that it really gets."""
+        if fusions[0].product.scheme:  # PyTorch has no kernel for it.
+            return fusions[0]
         where = fake(fusions[0].inputs[0]).device
         fusions = [fusion.with_precision(self._precision or pytorchs_precision(where)) for fusion in fusions]
         if symbolic := has_free_symbols([fake(x) for x in fusions[-1].inputs]):

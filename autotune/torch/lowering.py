@@ -1,5 +1,6 @@
 """The operator that the graph pass inserts, and how Inductor calls it: as directly as it calls `torch.mm`."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch._inductor.virtualized import V
 from autotune.kernels.gemm.epilogue import LINEAR
 from autotune.torch.expression import BIASED, Expression
 from autotune.torch.product import Product
+from autotune.torch.quantized_operators import run_fused
 from autotune.torch.routes import ROUTES, Run, route
 
 _DIRECT: dict[Expression, Run] = {  # the usual products that are declined, at the least cost to the host
@@ -40,6 +42,8 @@ def _run(*arguments: Any, out: torch.Tensor) -> None:
 
 def _learn(description: str, tensors: Sequence[torch.Tensor]) -> Run:
     product = Product.from_description(description)
+    if product.scheme:
+        return functools.partial(run_fused, product)
     by_pytorch: Run = product.by_pytorch
     if product.parts == 1 and all(x.ndim <= 2 and x.dtype == tensors[0].dtype for x in tensors):
         by_pytorch = _DIRECT.get(product.expression, by_pytorch)

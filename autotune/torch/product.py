@@ -13,6 +13,7 @@ from autotune.backends.interface import View
 from autotune.kernels.gemm import problem
 from autotune.kernels.gemm.epilogue import ACTIVATIONS, GATE, LINEAR, Apply, AuxOperand, Epilogue, Node
 from autotune.kernels.gemm.operand import ALIGNMENT
+from autotune.kernels.gemm.quantization import Scheme
 from autotune.kernels.plan import Scalar
 from autotune.runtime.gemm import fused_problems
 from autotune.torch.expression import Expression, beyond_biases, terms
@@ -30,7 +31,8 @@ _FUNCTIONS = {  # The other operations are in `torch` under their own names.
 class Product(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     """Its inputs are A, B's parts, and the epilogue's operands. Parts that form no gate each have their own operand.
 
-    If B is a matrix, the leading dimensions of A and of the operands are all rows.
+    If B is a matrix, the leading dimensions of A and of the operands are all rows. If it is quantized, the scales of
+    each part come last, and then any zero points.
     """
 
     expression: Any = LINEAR
@@ -41,6 +43,7 @@ class Product(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     out_dtype: str | None = None
     saved_bytes: int = 0  # of memory traffic beyond the vendor's one product, for each element of the result
     saved_launches: int = 0
+    scheme: Scheme | None = None  # of quantized weights
 
     @property
     def description(self) -> str:

@@ -1,22 +1,35 @@
 """The operators through which a quantized layer is traced and differentiated. Their arguments are not public."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import register_flop_formula
 
 from autotune.kernels.gemm.quantization import Scheme
-from autotune.runtime.gemm import gemm
+from autotune.runtime.gemm import fused_gemm, gemm
 from autotune.runtime.quantized import Quantized
 from autotune.torch.operators import product_flops, refuse_forward_mode
-from autotune.torch.product import rows
+from autotune.torch.product import Product, rows
 
 
-def as_quantized(arrays: list[torch.Tensor], k: int, quantized: str, group: int, activations: str) -> Quantized:
+def as_quantized(arrays: Sequence[torch.Tensor], k: int, quantized: str, group: int, activations: str) -> Quantized:
     """`arrays` are a layer's buffers: the values, the bits of the scales, and any zero points."""
     values, scale_bits, *zero_points = arrays
     scheme = Scheme(quantized, group, bool(zero_points), activations)
     return Quantized(scheme, k, values, [scale_bits.view(torch.float32), *zero_points])
+
+
+def run_fused(product: Product, *tensors: torch.Tensor) -> None:
+    """Runs what the graph pass has made of quantized layers. The last tensor receives the result."""
+    assert product.scheme
+    (quantized, group, zero_point, activations), parts = product.scheme, product.parts
+    *inputs, out = tensors
+    count, k = len(inputs) - parts * (1 + zero_point), inputs[0].shape[-1]
+    a, _, out, epilogue, operands = product.arguments(product.matrices(inputs[:count], out))
+    layers = ([inputs[1 + part], *inputs[count + part :: parts]] for part in range(parts))
+    weights = [as_quantized(arrays, k, quantized, group, activations) for arrays in layers]
+    fused_gemm(a, weights, out, epilogue, operands, product.scalars, out_dtype=product.out_dtype)
 
 
 @torch.library.custom_op("autotune::quantized_linear", mutates_args=())
@@ -31,6 +44,9 @@ def quantized_linear(
 ) -> torch.Tensor:
     refuse_forward_mode()
     return gemm(input, as_quantized(arrays, k, quantized, group, activations), bias=bias)
+
+
+QUANTIZED = torch.ops.autotune.quantized_linear.default
 
 
 @torch.library.custom_op("autotune::dequantize", mutates_args=())

@@ -61,8 +61,12 @@ class ClusterK(WarpgroupVariant):
         return maximum(self.stages * self.stage_bytes, self.inbox_bytes + 4 * self.groups * self.staging_bytes)
 
     @property
+    def scales_offset(self) -> Number:
+        return self.ring_bytes + 8 * (2 * self.stages + 4 * self.groups)  # after the mbarriers
+
+    @property
     def shared_bytes(self) -> Number:
-        return self.ring_bytes + 8 * (2 * self.stages + 4 * self.groups)  # and the mbarriers
+        return self.scales_offset + self.stages * self.stage_scale_bytes
 
     @property
     def registers(self) -> Number:

@@ -6,7 +6,7 @@ from functools import cached_property
 from autotune.backends.device import Device
 from autotune.kernels import occupancy
 from autotune.kernels.coefficients import FewRows as Cost, Gpu
-from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum, where
+from autotune.kernels.expr import Number, ceil_div, maximum, minimum, where
 from autotune.kernels.gemm.gpu_variant import overlapped
 from autotune.kernels.gemm.operand import ALIGNMENT, ANY_SHAPE, Operand, Shape
 from autotune.kernels.gemm.variant import SIDES, GemmVariant
@@ -213,5 +213,4 @@ class FewRows(GemmVariant):
         arguments |= integers(tiles_m=ceil_div(ANY_SHAPE.m, self.tile_m), tiles_n=self.tiles_n(ANY_SHAPE))
         arguments |= integers(early_start=self.early_start, prefetch=self.prefetch) if self.has_pdl else {}
         launch = self.launch("few_rows", arguments, self.blocks(ANY_SHAPE), self.threads, self.shared_bytes)
-        straddled = sum(Expr(start) % self.tile_n for start in self.problem.start_names)
-        return self.assemble([launch], {}, (ANY_SHAPE.k < 2**30) & (straddled < 1))
+        return self.assemble([launch], {}, (ANY_SHAPE.k < 2**30) & self.keeps_to_parts(self.tile_n))

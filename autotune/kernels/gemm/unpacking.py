@@ -7,7 +7,7 @@ float8 and a scale for each row if the product reads those, and otherwise the va
 
 import dataclasses
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from autotune.backends.device import Device
 from autotune.kernels.coefficients import Gpu, Narrow as Cost
@@ -18,7 +18,7 @@ from autotune.kernels.gemm.problem import FusedProblem, GemmProblem, scale_opera
 from autotune.kernels.gemm.quantization import E4M3, Scheme
 from autotune.kernels.plan import Arguments, Integer, Launch, Plan, Pointer
 
-_THREADS, _ROW_THREADS = 128, 256
+_THREADS, ROW_THREADS = 128, 256
 _MOST_BYTES = 2**35  # of a workspace, since a pass counts its threads in 32 bits
 
 
@@ -32,10 +32,9 @@ def with_rounded_rows(problem: GemmProblem) -> GemmProblem:
 def with_float8_rows(problem: GemmProblem) -> GemmProblem:
     """The same as an eight-bit product, whose scales for rows and columns multiply the sums before the epilogue."""
     plain = replace(with_rounded_rows(problem), dtype="float8", quantized="")
-    fields = asdict(plain) | {"epilogue": problem.epilogue, "b_parts": problem.b_parts}
-    fields |= {"dtypes": (E4M3, E4M3, problem.dtypes[2])}
-    fields |= {"scales": scale_operands(("a_scale", "b_scale"), problem.b_parts)}
-    return FusedProblem(**fields)
+    dtypes, scales = (E4M3, E4M3, problem.dtypes[2]), scale_operands(("a_scale", "b_scale"), problem.b_parts)
+    stored = (getattr(plain, name) for name in GemmProblem.__struct_fields__)
+    return FusedProblem(*stored, dtypes=dtypes, epilogue=problem.epilogue, b_parts=problem.b_parts, scales=scales)
 
 
 def _widened(problem: GemmProblem) -> tuple[Operand, ...]:
@@ -50,7 +49,7 @@ def seconds(device: Device, problem: GemmProblem, shape: Shape, *, unpacks: bool
     return len(written) * Gpu.launch_seconds + traffic + elements * Cost.unpack_flops / device.peak("float32")
 
 
-def with_passes(problem: GemmProblem, left: GemmProblem, product: Plan) -> Plan:
+def with_passes(problem: GemmProblem, left: GemmProblem, product: Plan, row_threads: int) -> Plan:
     """Puts the passes before `product`, which is the plan of the problem that is `left` after them."""
     shape, sizes, arrays = ANY_SHAPE._replace(n=ANY_SHAPE.n // problem.b_parts), dict[str, Number](), dict[str, str]()
     launches, workspaces = [], {}
@@ -65,7 +64,7 @@ def with_passes(problem: GemmProblem, left: GemmProblem, product: Plan) -> Plan:
 
     if problem.activations:
         rounded = left.operand("a")
-        launches.append(_rounding_pass(problem.operand("a"), rounded, *workspace_for(rounded, "a")))
+        launches.append(_rounding_pass(problem.operand("a"), rounded, *workspace_for(rounded, "a"), row_threads))
         if rounded.itemsize == 1:
             workspaces["a_scale"] = 4 * rounded.matrices * shape.m
             sizes.update(zip(left.scales[0].strides, (where(rounded.matrices > 1, shape.m, 0), 1, 0), strict=True))
@@ -102,7 +101,7 @@ def unpacking_pass(
     )
 
 
-def _rounding_pass(a: Operand, rounded: TypedArray, to: Pointer, to_ld: Number) -> Launch:
+def _rounding_pass(a: Operand, rounded: TypedArray, to: Pointer, to_ld: Number, threads: int) -> Launch:
     scales = {"a_scale": Pointer("a_scale", "float")} if rounded.itemsize == 1 else {}
     return Launch(
         name="round_rows",
@@ -111,8 +110,8 @@ def _rounding_pass(a: Operand, rounded: TypedArray, to: Pointer, to_ld: Number) 
         helpers=conversions([a, TypedArray("", E4M3)]),
         arguments={**a.arguments, "to": to, **scales, **_wide(m=ANY_SHAPE.m, k=ANY_SHAPE.k, to_ld=to_ld)},
         blocks=a.matrices * ANY_SHAPE.m,
-        threads=_ROW_THREADS,
-        shared_bytes=4 * _ROW_THREADS,
+        threads=threads,
+        shared_bytes=4 * threads,
     )
 
 

@@ -28,6 +28,7 @@ class GemmVariant(Variant):
     problem: GemmProblem
     fuses_gate = False  # whether one launch multiplies by both parts of a gated B
     joins_parts = False  # whether one launch serves a B of several matrices side by side
+    row_threads: Number = unpacking.ROW_THREADS  # in a block of the pass that rounds A to float8
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
         posed, problem = problem, self.as_read(problem)
@@ -80,7 +81,7 @@ class GemmVariant(Variant):
         return product + unpacking.seconds(self.device, self.narrow, shape, unpacks=self.unpacks)
 
     def why_invalid(self) -> str | None:
-        if self.problem.start_names and not self.joins_parts:
+        if self.problem.start_names and (self.unpacks or not self.joins_parts):
             return "takes B as one matrix"
         return super().why_invalid() or (self._for_gate(self.unfused).why_invalid() if self.unfused else None)
 
@@ -100,6 +101,10 @@ class GemmVariant(Variant):
     def output_arguments(self) -> Arguments:
         starts = integers(**{name: Expr(name) for name in self.problem.start_names})
         return self.c.arguments | self.problem.epilogue.arguments | starts
+
+    def keeps_to_parts(self, tile_n: Number) -> Number:
+        """Whether no tile straddles two of B's matrices."""
+        return sum(Expr(start) % tile_n for start in self.problem.start_names) < 1
 
     def launch(
         self, template: str, arguments: Arguments, blocks: Number, threads: int, shared_bytes: int = 0, **values: Any
@@ -138,4 +143,6 @@ class GemmVariant(Variant):
         )
         if self.unfused:
             plan = gate.in_sequence(self.unfused, self._for_gate(self.unfused).plan(), plan)
-        return unpacking.with_passes(self.narrow, self.as_read(self.narrow), plan) if self.narrow else plan
+        if not self.narrow:
+            return plan
+        return unpacking.with_passes(self.narrow, self.as_read(self.narrow), plan, self.row_threads)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,9 +16,9 @@ from autotune.kernels.gemm.operations import OPERATIONS
 from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.quantization import BLOCK
 from autotune.kernels.gemm.tensor_core import TensorCoreVariant
-from autotune.kernels.gemm.unpacking import with_float8_rows
+from autotune.kernels.gemm.unpacking import ROW_THREADS, with_float8_rows
 from autotune.kernels.plan import Arguments, TensorMap, integers
-from autotune.kernels.space import Conditions
+from autotune.kernels.space import Conditions, Parameter, Value
 
 WARPGROUP = 128  # threads
 SWIZZLE = 64  # 16-bit elements in the widest box, whose rows are 128 bytes
@@ -86,17 +86,22 @@ class WarpgroupVariant(TensorCoreVariant):
 
     box: Number  # columns in a box of an N-major `second`
     groups_per_tile: Number  # the consumer warpgroups that multiply at once
+    x = Parameter("", tuple(range(9)))
+    row_threads = Parameter("threads that round a row of A to float8", (ROW_THREADS, 64, 128, 512), detail=True)
     multicast: Number = 1  # blocks that share its tile
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
         b = (read := self.as_read(problem)).operand("b")
         in_place = b.aligned and problem.precision != "split" and (b.k_major or b.itemsize > 1)  # and not packed first
-        self.joins_parts = in_place and not read.is_narrow and (b.k_major or b.itemsize == 2)
-        self.fuses_gate = in_place and (b.k_major or b.itemsize == 2)
+        self.fuses_gate = self.joins_parts = in_place and (b.k_major or b.itemsize == 2)
         self.transposed = bool(read.quantized) or (in_place and b.itemsize == 4 and not b.k_major)
         super().__init__(device, problem, values)
         self.first, self.second = (self.b, self.a) if self.transposed else self.inputs
         self.halves = 2 if self.problem.epilogue.is_gated else 1
+
+    def choices(self, name: str) -> Sequence[Value]:
+        is_unused = name == "row_threads" and not (self.narrow and self.narrow.activations)
+        return super().choices(name)[:1] if is_unused or name == "x" else super().choices(name)
 
     @classmethod
     def as_read(cls, problem: GemmProblem) -> GemmProblem:
@@ -115,6 +120,25 @@ class WarpgroupVariant(TensorCoreVariant):
         Without scales, float8 still needs that, because its instruction keeps only about 13 bits in a sum.
         """
         return self.problem.is_narrow and not self.problem.has_integer_sums
+
+    @property
+    def stages_scales(self) -> bool:
+        """Whether the producer copies an eight-bit product's scales for blocks to shared memory, with each stage."""
+        return bool(self.problem.group) and not self.problem.quantized
+
+    @property
+    def block_scale_bytes(self) -> Number:
+        """Those of one block of K: for the rows of the consumers' instructions, and for each half of B."""
+        return 4 * (round_up(self.tile_m, 64) + 2)
+
+    @property
+    def stage_scale_bytes(self) -> Number:
+        return self.block_scale_bytes * (self.smem_k // BLOCK) if self.stages_scales else 0
+
+    @property
+    def release_threads(self) -> int:
+        """So many consumer threads release a stage together. `wgmma` ends for a whole warpgroup, but no load does."""
+        return 32 if self.stages_scales else WARPGROUP
 
     def oriented(self, shape: Shape) -> Shape:
         return shape._replace(m=shape.n, n=shape.m) if self.transposed else shape
@@ -136,7 +160,7 @@ class WarpgroupVariant(TensorCoreVariant):
         if self.halves > 1:
             whole = 32 if self.b.k_major else 2 * self.box
             yield "whole boxes in each half of a gated tile", self.tile_n % whole == 0
-        if self.problem.group:
+        if self.stages_scales:
             yield "one of B's scales for the columns of a tile", BLOCK * self.halves % self.tile_n == 0
 
     def box_heuristics(self) -> Conditions:
@@ -223,10 +247,10 @@ class WarpgroupVariant(TensorCoreVariant):
 
     def guard(self, arguments: Arguments) -> Number:
         """The tensor maps must be within TMA's limits, and no tile may straddle two of B's matrices."""
-        holds: Number = True
+        holds = self.keeps_to_parts(self.tile[1])
         for tensor in (argument for argument in arguments.values() if isinstance(argument, TensorMap)):
             holds &= (maximum(*tensor.shape) < 2**30) & (minimum(*tensor.byte_strides) > 0)
             holds &= maximum(*tensor.byte_strides) < 2**40
-        for start in map(Expr, self.problem.start_names):
-            holds &= start % self.tile_n < 1
+        if self.stages_scales and "a_scale" in arguments:  # The offsets within a tile have 32 bits.
+            holds &= maximum(stride := Expr("a_scale_row_stride"), 0 - stride) < 2**22
         return holds

@@ -15,19 +15,18 @@ from autotune.kernels.plan import Plan, integers
 from autotune.kernels.space import Conditions, Parameter, Value
 
 _MOST_ROWS = 256
-_PREFETCH = 4096  # the `prefetch` of the defaults
+_PREFETCH = 1024  # the `prefetch` of the defaults
 
 
 class WeightOnlyMma(GpuQuantizedRows):
     name = "weight_only_mma"
+    joins_parts = True
 
     tile_m = Parameter("rows of C in a block", (8, 16, 32))
     thread_n = Parameter("columns of B in a thread; a warp has eight times as many", (2, 4, 8))
-    warps_k = Parameter("warps that share a column's K", (8, 1, 2, 4, 16))
-    warps_n = Parameter("warps side by side, which read the same A", (1, 2, 4))
-    stages = Parameter("blocks of 128 of K in a warp's ring", (4, 2, 3, 6, 8))
-    lookahead = Parameter("A and the scales are loaded an iteration ahead", (1, 0))
-    prefetch = Parameter("K of B prefetched to L2 under PDL", (0, 1024, _PREFETCH, 16384), rebuilds=False, detail=True)
+    warps = Parameter("warps in a block, which share K", (8, 1, 2, 4, 16))
+    stages = Parameter("blocks of 128 of K in a warp's ring", (2, 1, 3, 4))
+    prefetch = Parameter("K of B prefetched to L2 under PDL", (0, 512, _PREFETCH, 2048), rebuilds=False, detail=True)
 
     @property
     def ptx_type(self) -> str:
@@ -45,11 +44,11 @@ class WeightOnlyMma(GpuQuantizedRows):
 
     @property
     def threads(self) -> Number:
-        return 32 * self.warps_k * self.warps_n
+        return 32 * self.warps
 
     @property
     def tile_n(self) -> Number:
-        return 8 * self.thread_n * self.warps_n
+        return 8 * self.thread_n
 
     @property
     def slice_size(self) -> Number:
@@ -59,12 +58,12 @@ class WeightOnlyMma(GpuQuantizedRows):
     @property
     def shared_bytes(self) -> Number:
         rings = self.threads // 4 * self.stages * self.thread_n * self.line_bytes
-        return maximum(rings, 4 * self.warps_k * self.slice_size)
+        return maximum(rings, 4 * self.warps * self.slice_size)
 
     @cached_property
     def registers(self) -> Number:
         arrays = 1 + self.problem.zero_point
-        inputs = (1 + self.lookahead) * (self.thread_n * self.groups * arrays + 2 * self.tile_m)
+        inputs = self.thread_n * self.groups * arrays + 2 * self.tile_m
         accumulators = self.tile_m * (self.thread_n + 2) // 4
         return (
             inputs + accumulators + self.thread_n * (self.problem.scheme.bits + 2 + 2 * arrays) + self.tile_m // 4 + 28
@@ -80,24 +79,23 @@ class WeightOnlyMma(GpuQuantizedRows):
 
     def constraints(self) -> Conditions:
         device = self.device
-        yield "at most 512 threads", self.threads <= 512
         yield f"at most {device.shared_bytes} bytes of shared memory", self.shared_bytes <= device.shared_bytes
 
     def heuristics(self) -> Conditions:
         m, n, k, _ = self.problem.shape
         yield "a tile near the problem's rows", (self.tile_m < max(2 * m, 9)) & (2 * self.tile_m >= min(m, 32))
-        yield "a block of K for each warp", self.warps_k <= ceil_div(k, BLOCK)
+        yield "a block of K for each warp", self.warps <= ceil_div(k, BLOCK)
         yield "a tile near the problem's columns", self.tile_n < 2 * n + 15
-        yield "stages that K can use", (self.stages - 2) * self.warps_k * BLOCK < k
+        yield "stages that K can use", (self.stages - 2) * self.warps * BLOCK < k
         yield "no spills", self.registers <= self.register_limit
         yield "PDL wherever it exists", self.early_start == self.has_pdl
         yield "a prefetch only under PDL", (self.prefetch == 0) | self.has_pdl
         yield "a prefetch that K can use", self.prefetch < 4 * k
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        names = ("tile_m", "thread_n", "warps_k", "warps_n", "stages")
-        shapes = [(8, 2, 8, 1, 4), (8, 2, 4, 1, 4), (8, 4, 8, 1, 4), (8, 4, 4, 1, 4), (8, 4, 2, 1, 4)]
-        shapes += [(16, 4, 8, 1, 3), (16, 4, 4, 1, 3), (32, 4, 8, 1, 3), (32, 8, 4, 1, 2)]
+        names = ("tile_m", "thread_n", "warps", "stages")
+        shapes = [(8, 2, 8, 2), (8, 2, 4, 2), (8, 2, 16, 2), (8, 4, 16, 2), (8, 4, 4, 2), (16, 2, 8, 2)]
+        shapes += [(16, 4, 8, 2), (16, 4, 2, 2), (16, 4, 16, 2), (32, 4, 8, 2), (32, 8, 4, 2)]
         pdl = {"early_start": int(self.has_pdl), "prefetch": _PREFETCH * self.has_pdl}
         return self.without_spills([dict(zip(names, shape, strict=True)) | pdl for shape in shapes])
 
@@ -107,11 +105,11 @@ class WeightOnlyMma(GpuQuantizedRows):
     def seconds(self, shape: Shape) -> Number:
         device, clock = self.device, 1e-6 / self.device.clock_mhz
         blocks = shape.batch * ceil_div(shape.m, self.tile_m) * ceil_div(shape.n, self.tile_n)
-        iters = ceil_div(shape.k, BLOCK * self.warps_k)
+        iters = ceil_div(shape.k, BLOCK * self.warps)
         multiplying = (Cost.mma + Cost.group * self.groups) * self.tile_m / 8
         iteration = self.thread_n * (Cost.decode * self.problem.scheme.bits / 4 + multiplying)
         loading = Cost.a_byte * 2 * shape.k * minimum(shape.m, self.tile_m)
-        summing = Cost.partial_sum * self.warps_k * self.tile_m * self.tile_n
+        summing = Cost.partial_sum * self.warps * self.tile_m * self.tile_n
         cycles = overlapped(iters * iteration * self.threads / 32, loading) + summing
         held = occupancy.blocks_per_sm(
             device, self.threads, self.shared_bytes, minimum(self.registers, self.register_limit)
@@ -130,4 +128,4 @@ class WeightOnlyMma(GpuQuantizedRows):
         arguments, blocks = self.tile_arguments(ceil_div(ANY_SHAPE.n, self.tile_n))
         arguments |= integers(early_start=self.early_start, prefetch=self.prefetch) if self.has_pdl else {}
         launch = self.launch(self.name, arguments, blocks, self.threads, self.shared_bytes)
-        return self.assemble([launch], {}, ANY_SHAPE.k < 2**30)
+        return self.assemble([launch], {}, (ANY_SHAPE.k < 2**30) & self.keeps_to_parts(self.tile_n))

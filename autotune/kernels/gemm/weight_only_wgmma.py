@@ -25,13 +25,15 @@ from autotune.kernels.gemm.warpgroup import (
 from autotune.kernels.plan import TensorMap
 from autotune.kernels.space import Conditions, Parameter, Value
 
+_MOST_SUMMED_ROWS = 128
+
 
 class WeightOnlyWgmma(ClusterK):
     """The weights are the instruction's first operand, so `tile_m` counts columns of C, and `tile_n` its rows."""
 
     name = "weight_only_wgmma"
 
-    tile_n = Parameter("rows of C in a cluster", (64, 8, 16, 32, 48, 96, 128))
+    tile_n = Parameter("rows of C in a cluster", (64, 8, 16, 32, 48, 96, 128, 192, 256))
     tile_m = Parameter("columns of B in a cluster", (128, 64, 192, 256))
     cluster = Parameter("blocks in a cluster, which each take a part of K", (1, 2, 3, 4, 6, 8))
     tile_k = Parameter("K in one iteration", (256, 128, 512))
@@ -57,8 +59,18 @@ class WeightOnlyWgmma(ClusterK):
 
     @property
     def group_k(self) -> int:
-        """The K that is summed between two additions to the accumulators."""
+        """The K that is decoded at once."""
         return self.problem.group or BLOCK
+
+    @property
+    def sums_groups(self) -> Number:
+        """Whether a scale multiplies its group's sums in float32, which takes a second set of accumulators."""
+        return (self.problem.group > 0) & (self.tile_n <= _MOST_SUMMED_ROWS)
+
+    @property
+    def scales_weights(self) -> Number:
+        """Whether it multiplies the weights instead, which are then rounded to A's dtype as unpacked ones are."""
+        return (self.problem.group > 0) & (self.tile_n > _MOST_SUMMED_ROWS)
 
     @property
     def weight_bytes(self) -> Number:
@@ -77,7 +89,13 @@ class WeightOnlyWgmma(ClusterK):
 
     @cached_property
     def registers(self) -> Number:
-        return self.tile_n + self.group_k // 4 + 8 * self.problem.zero_point + 8 + ADDRESS_REGISTERS
+        return (
+            self.tile_n // 2 * (1 + self.sums_groups)
+            + self.group_k // 4
+            + 8 * self.problem.zero_point
+            + 8
+            + ADDRESS_REGISTERS
+        )
 
     @cached_property
     def launch_registers(self) -> Number:
@@ -108,6 +126,10 @@ class WeightOnlyWgmma(ClusterK):
         return super().tensor_map(x, array, shape._replace(k=x.ld) if x.name == "b" else shape, box_width, box_rows)
 
     def constraints(self) -> Conditions:
+        in_range = (
+            self.a.dtype == "bfloat16" or self.per_byte == 2
+        )  # A scale for eight bits may be subnormal in float16.
+        yield "scales that A's dtype can hold", in_range | (self.scales_weights == 0)
         yield "its accumulators to fit the registers", self.registers <= self.consumer_registers
         room = self.device.shared_bytes
         yield f"at most {room} bytes of shared memory", self.shared_bytes <= room
@@ -122,7 +144,7 @@ class WeightOnlyWgmma(ClusterK):
         names = ("tile_n", "tile_m", "cluster", "tile_k", "stages")
         shapes = [(64, 128, 1, 128, 4), (64, 128, 4, 128, 4), (64, 64, 2, 128, 5), (128, 128, 1, 128, 4)]
         shapes += [(128, 128, 2, 128, 4), (16, 128, 1, 256, 4), (16, 128, 4, 256, 4), (16, 64, 4, 256, 3)]
-        shapes += [(32, 128, 1, 256, 3), (32, 128, 4, 256, 3)]
+        shapes += [(32, 128, 1, 256, 3), (32, 128, 4, 256, 3), (256, 128, 1, 128, 3)]
         return [dict(zip(names, shape, strict=True), prefetch=4) for shape in shapes]
 
     def seconds(self, shape: Shape) -> Number:
@@ -134,7 +156,11 @@ class WeightOnlyWgmma(ClusterK):
         # A warpgroup decodes, multiplies and scales in turn. Different ones overlap.
         multiplying = Cost.multiply * self.peak_seconds(64 * maximum(32, self.tile_n) * self.tile_k) / clock
         decoding = (Cost.decode + Cost.byte_decode * (self.per_byte == 1)) * self.tile_k / BLOCK
-        issuing = decoding + Cost.scale * self.tile_n * self.tile_k / self.group_k
+        scaling = (
+            Cost.scale * self.tile_n * self.sums_groups / self.group_k
+            + Cost.scale_weights * self.scales_weights / BLOCK
+        )
+        issuing = decoding + scaling * self.tile_k
         iteration = overlapped(self.groups * overlapped(multiplying, issuing), Cost.l2_byte * self.stage_bytes)
         in_turn = (multiplying + issuing + Cost.group_wait * self.tile_k / self.group_k) * clock
         lone_iteration = overlapped(in_turn, Cost.stage_wait * Gpu.memory_latency / self.stages)

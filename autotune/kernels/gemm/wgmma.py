@@ -21,7 +21,6 @@ from autotune.kernels.plan import Integer, Plan, integers
 from autotune.kernels.space import Conditions, Parameter, Value
 
 _SPARE_REGISTERS = 16  # for an epilogue's own arithmetic
-_TMA_STAGING_BYTES = 4096  # for each warp: two boxes of 16 rows on their way to C
 
 
 class Wgmma(WarpgroupVariant):
@@ -70,16 +69,27 @@ class Wgmma(WarpgroupVariant):
 
     @property
     def staging_bytes(self) -> int:
-        return _TMA_STAGING_BYTES if self.tma_store else super().staging_bytes
+        """For TMA, each warp has two boxes of 16 rows on their way to C."""
+        return 2 * 16 * self.widest_store_box * self.c.itemsize if self.tma_store else super().staging_bytes
+
+    @property
+    def widest_store_box(self) -> int:
+        """A narrower one leaves the largest tile room for its scales."""
+        return SWIZZLE // 2 if self.stages_scales else SWIZZLE
 
     @property
     def store_box(self) -> int:
         """The widest box that divides the tile's rows of C."""
         width = self.tile_n // self.halves
-        return int(min(SWIZZLE, width & -width))
+        return int(min(self.widest_store_box, width & -width))
 
     def shared_bytes(self, stages: Number) -> Number:
-        return stages * (self.stage_bytes + 16) + 4 * self.groups * self.staging_bytes  # 16 for two mbarriers
+        per_stage = self.stage_bytes + 16 + self.stage_scale_bytes  # 16 for two mbarriers
+        return stages * per_stage + 4 * self.groups * self.staging_bytes
+
+    @property
+    def scales_offset(self) -> Number:
+        return self.shared_bytes(self.stages) - self.stages * self.stage_scale_bytes
 
     @cached_property
     def launch_shared_bytes(self) -> Number:
@@ -174,10 +184,11 @@ class Wgmma(WarpgroupVariant):
         # Under ping-pong a warpgroup has its epilogue to itself, which stalls the other if it outlasts a mainloop.
         outlasting = maximum(0, Cost.pingpong_epilogue * area * self.epilogue_cycles * clock + waiting - mainloop)
         alternating = Cost.pingpong_store * storing + outlasting / 2
-        throughput = WorkCost(iteration, where(self.pingpong, alternating, storing + waiting))
+        alternates = self.pingpong * (self.schedule(shape).work_items > self.wave)  # Else each block has one tile.
+        throughput = WorkCost(iteration, where(alternates, alternating, storing + waiting))
         latency = WorkCost(
             Cost.memory_wait * Gpu.memory_latency / (self.stages - 1),
-            (Cost.first_wait * Gpu.memory_latency + Cost.lone_store * storing / groups) * (1 - self.pingpong),
+            (Cost.first_wait * Gpu.memory_latency + Cost.lone_store * storing / groups) * (1 - alternates),
         )
 
         # The next kernel's blocks start early only on SMs that have room for them.
@@ -187,7 +198,7 @@ class Wgmma(WarpgroupVariant):
         with_pdl = Cost.pdl_launch * minimum(1, filled) + where(crowded, Cost.pdl_crowded, 0)
         launch = Cost.cluster_launch * (self.cluster - 1) + where(self.early_start, with_pdl, Cost.plain_launch)
         launch = launch + Cost.cold_start * self.problem.weights
-        last_epilogue = Cost.pingpong_tail * storing * self.pingpong
+        last_epilogue = Cost.pingpong_tail * storing * alternates
         operand_bytes = 4 * self.operand_words * shape.batch * shape.m * shape.n
         reading = Cost.operand_traffic * operand_bytes / self.device.bandwidth
         overhead = self.packing.seconds(shape) + launch * Gpu.launch_seconds + last_epilogue + reading
