@@ -8,7 +8,7 @@ after every shape, so an interrupted run loses nothing, and the same command goe
 import argparse
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,6 +71,14 @@ def drawn_problems(options: argparse.Namespace, first_seed: int) -> Iterator[Gem
         yield GEMM.problem(sides, options.dtype, options.precision, options.layout)
 
 
+def problems(options: argparse.Namespace, first_seed: int) -> Iterable[GemmProblem]:
+    if options.narrow:
+        return layer_shapes.narrow()
+    if options.layers:
+        return itertools.chain(layer_shapes.usual(), layer_shapes.drawn())
+    return drawn_problems(options, first_seed)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("timings", type=Path)
@@ -80,11 +88,12 @@ def main() -> None:
     for name, default in {"shapes": 100, "configs": 100, "largest-side": 8192}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--layers", action="store_true", help="the usual models' layers, and then others, in bfloat16")
+    parser.add_argument("--narrow", action="store_true", help="layers in eight bits and fewer")
     options = parser.parse_args()
     device, shapes = select(options.device), read_timings(options.timings) if options.timings.exists() else []
     stored = [entry for table in searched_tables(GEMM, device, tuned_folder(None)) for entry in table.read()]
-    layers, done = itertools.chain(layer_shapes.usual(), layer_shapes.drawn()), {shape.problem for shape in shapes}
-    untimed = (p for p in (layers if options.layers else drawn_problems(options, len(shapes))) if p not in done)
+    done = {shape.problem for shape in shapes}
+    untimed = (problem for problem in problems(options, len(shapes)) if problem not in done)
     with ConfigEvaluator(GEMM, device) as evaluator:
         for seed, problem in enumerate(itertools.islice(untimed, options.shapes), len(shapes)):
             GEMM.require(device, problem)

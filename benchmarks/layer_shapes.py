@@ -2,7 +2,8 @@
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import GemmProblem
@@ -14,6 +15,13 @@ DECODERS = [(3072, 2048), (2048, 2048), (16384, 2048), (2048, 8192), (1024, 4096
 GELU = [(3072, 768), (4096, 1024), (5120, 1280)]
 SWIGLU = [(5632, 1024), (16384, 2048), (28672, 4096), (37888, 3584)]
 ROWS = (1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192)
+
+INT4 = {"dtype": "bfloat16", "quantized": "int4", "group": 128}
+INT8_WEIGHTS = {"dtype": "bfloat16", "quantized": "int8", "group": None}
+FLOAT8_MODEL = {"dtype": "bfloat16", "quantized": "float8", "group": None, "activations": "float8"}
+FLOAT8, FLOAT8_BLOCKS, INT8 = {"dtype": "float8"}, {"dtype": "float8", "group": 128}, {"dtype": "int8"}
+EIGHT_BIT_LARGE = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096), (4096, 7168, 2048)]
+EIGHT_BIT_SIZES = [*EIGHT_BIT_LARGE, (512, 4096, 4096), (128, 7168, 2048), (32, 14336, 4096)]
 
 
 def forward(rows: int, n: int, k: int, activation: str = "") -> GemmProblem:
@@ -40,6 +48,27 @@ def usual() -> Iterator[GemmProblem]:
     trained = [*ENCODERS, (768, 2304), (4096, 4096), (14336, 4096), (4096, 14336)]
     yield from (input_gradient(rows, *w) for w in trained for rows in (1, 32, 128, 512, 2048, 8192))
     yield from (weight_gradient(rows, *w) for w in trained for rows in (128, 2048, 8192))
+
+
+def sizes(rows: Iterable[int], weights: list[tuple[int, int]] = LAYER_SET) -> list[tuple[int, int, int]]:
+    return [(m, *weight) for m in rows for weight in weights]
+
+
+def narrow_product(size: tuple[int, int, int], options: dict[str, Any]) -> GemmProblem:
+    return GEMM.problem(size, layout="row,col", weights=True, **options)
+
+
+def narrow() -> list[GemmProblem]:
+    """Those in eight bits and fewer. The shipped table has them all."""
+    kinds = [
+        (INT4, sizes([1, 16, 64, 256, 4096]) + sizes([32, 128, 1024], LAYER_SET[1:4])),
+        (INT8_WEIGHTS, sizes([1, 16]) + sizes([64, 256], LAYER_SET[1:3])),
+        (FLOAT8_MODEL, sizes([16, 256, 4096], LAYER_SET[:4])),
+        (FLOAT8, EIGHT_BIT_SIZES + sizes([16, 1024], LAYER_SET)),
+        (FLOAT8_BLOCKS, EIGHT_BIT_SIZES),
+        (INT8, EIGHT_BIT_SIZES),
+    ]
+    return [narrow_product(size, options) for options, listed in kinds for size in listed]
 
 
 def drawn() -> Iterator[GemmProblem]:

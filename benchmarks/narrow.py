@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+import layer_shapes as shapes
 import torch
 
 import autotune
@@ -20,10 +21,7 @@ from autotune.search.timing import interleave
 from autotune.study.narrow_peers import Call, Layer, drawn_layer, installed, measured
 
 WEIGHTS = [(4096, 4096), (28672, 4096), (4096, 14336)]
-LARGE = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096), (4096, 7168, 2048)]
-SEVEN = [*LARGE, (512, 4096, 4096), (128, 7168, 2048), (32, 14336, 4096)]
 UNTUNED = [(5120, 5120), (13824, 5120), (5120, 13824), (8192, 2048), (11008, 4096), (10240, 8192)]  # in no table
-INT4 = {"dtype": "bfloat16", "quantized": "int4", "group": 128}
 MOST_ERROR = 0.03  # Humming's has the rounding of any group of weights that lacks an extreme value.
 
 
@@ -33,18 +31,14 @@ class Set(NamedTuple):
     against_bfloat16: bool = False  # and then it is never tuned
 
 
-def layers(rows: list[int], weights: list[tuple[int, int]] = WEIGHTS) -> list[tuple[int, int, int]]:
-    return [(m, *weight) for m in rows for weight in weights]
-
-
 SETS = {
-    "int4-few": Set(INT4, layers([1, 16])),
-    "int4-many": Set(INT4, layers([64, 256, 4096])),
-    "int8-weights": Set({"dtype": "bfloat16", "quantized": "int8", "group": None}, layers([1, 16])),
-    "int4-untuned": Set(INT4, layers([1, 3, 8], UNTUNED), against_bfloat16=True),
-    "float8-rows": Set({"dtype": "float8"}, SEVEN),
-    "float8-blocks": Set({"dtype": "float8", "group": 128}, SEVEN),
-    "int8": Set({"dtype": "int8"}, LARGE),
+    "int4-few": Set(shapes.INT4, shapes.sizes([1, 16], WEIGHTS)),
+    "int4-many": Set(shapes.INT4, shapes.sizes([64, 256, 4096], WEIGHTS)),
+    "int8-weights": Set(shapes.INT8_WEIGHTS, shapes.sizes([1, 16], WEIGHTS)),
+    "int4-untuned": Set(shapes.INT4, shapes.sizes([1, 3, 8], UNTUNED), against_bfloat16=True),
+    "float8-rows": Set(shapes.FLOAT8, shapes.EIGHT_BIT_SIZES),
+    "float8-blocks": Set(shapes.FLOAT8_BLOCKS, shapes.EIGHT_BIT_SIZES),
+    "int8": Set(shapes.INT8, shapes.EIGHT_BIT_LARGE),
 }
 
 
@@ -81,10 +75,10 @@ def main() -> None:
     arguments, results = parser.parse_args(), {}
     for name in arguments.sets or SETS:
         options, sizes, against_bfloat16 = SETS[name]
-        options = options | {"layout": "row,col", "weights": True}
         if arguments.tune and not against_bfloat16:
-            autotune.tune("gemm", sizes, device="cuda", budget=arguments.tune * len(sizes), **options)
-        results[name] = rows = [compare(GEMM.problem(size, **options), against_bfloat16) for size in sizes]
+            budget = arguments.tune * len(sizes)
+            autotune.tune("gemm", sizes, device="cuda", budget=budget, layout="row,col", weights=True, **options)
+        results[name] = rows = [compare(shapes.narrow_product(size, options), against_bfloat16) for size in sizes]
         for size, seconds, peer, speedup in (row.values() for row in rows):
             print(f"  {'x'.join(map(str, size))}: {1e6 * seconds:.1f} us, {speedup:.3f}x {peer}")
         speedups = [row["speedup"] for row in rows]

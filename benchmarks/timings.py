@@ -2,6 +2,7 @@
 
 `timings.json.gz` has an H100's microseconds for about a hundred configs on each of 1,461 shapes, most with sides that
 are uniform in their logarithm from 16 to 8192, and for about twenty on each of 547 others, most from `layer_shapes.py`.
+`narrow_timings.json.gz` has about forty on each of its layers in eight bits and fewer, and no library's times.
 """
 
 import gzip
@@ -17,6 +18,7 @@ from autotune.kernels.space import Config, fingerprint
 from autotune.paths import replace_file
 
 H100_TIMINGS = Path(__file__).with_name("timings.json.gz")
+H100_NARROW_TIMINGS = Path(__file__).with_name("narrow_timings.json.gz")
 
 
 class Timed(NamedTuple):
@@ -27,6 +29,9 @@ class Timed(NamedTuple):
     @property
     def best(self) -> tuple[Config, float]:
         return min(self.times, key=lambda pair: pair[1])
+
+    def fastest(self, count: int) -> list[Config]:
+        return [config for config, _ in sorted(self.times, key=lambda pair: pair[1])[:count]]
 
 
 def read_timings(path: Path = H100_TIMINGS) -> list[Timed]:

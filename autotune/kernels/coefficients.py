@@ -202,7 +202,7 @@ class FewRows:
 
 
 class WeightOnlyMma:
-    """Fitted to the H100's `benchmarks/timings.json.gz`."""
+    """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 
     decode = 12.0  # an SM's cycles to decode two of a warp's columns for 128 of K
     mma = 6.0  # and to multiply them by eight rows
@@ -221,7 +221,7 @@ class WeightOnlyMma:
 
 
 class WeightOnlyWgmma:
-    """Fitted to the H100's `benchmarks/timings.json.gz`."""
+    """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 
     multiply = 1.05  # factor on the tensor cores' time
     decode = 130.0  # cycles for a warpgroup to decode 128 of K in int4

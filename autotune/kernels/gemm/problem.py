@@ -237,9 +237,8 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             ld = round_up(length, ALIGNMENT // x.itemsize) if x.aligned else length
             sizes |= {f"ld{x.name}": ld, f"stride_{x.name}": rows * ld}
         for scale in self.scales:
-            rows, columns = self.scale_shape(scale)
-            strides = (0, 1, rows) if self.quantized else (rows * columns, columns, 1)
-            sizes |= dict(zip(scale.strides, strides, strict=True))
+            rows, columns = self.scale_shape(scale)  # They are column-major, as cuBLAS and DeepGEMM want them.
+            sizes |= dict(zip(scale.strides, (0 if self.quantized else rows * columns, 1, rows), strict=True))
         for aux in self.epilogue.operands:
             ld, step = (
                 (round_up(self.columns, ALIGNMENT // aux.itemsize), 1) if aux.aligned else (2 * self.columns + 1, 2)

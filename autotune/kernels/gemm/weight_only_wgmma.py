@@ -126,9 +126,8 @@ class WeightOnlyWgmma(ClusterK):
         return super().tensor_map(x, array, shape._replace(k=x.ld) if x.name == "b" else shape, box_width, box_rows)
 
     def constraints(self) -> Conditions:
-        in_range = (
-            self.a.dtype == "bfloat16" or self.per_byte == 2
-        )  # A scale for eight bits may be subnormal in float16.
+        # A scale for eight bits may be subnormal in float16.
+        in_range = self.a.dtype == "bfloat16" or self.per_byte == 2
         yield "scales that A's dtype can hold", in_range | (self.scales_weights == 0)
         yield "its accumulators to fit the registers", self.registers <= self.consumer_registers
         room = self.device.shared_bytes
