@@ -134,6 +134,8 @@ def test_an_earlier_cards_kernels_are_right_on_this_one(cuda, name, family):
             GEMM.problem((rows, 4096, 1024), "bfloat16", layout="row,col", weights=True, activation=activation)
             for rows, activation in [(1, None), (24, "swiglu"), (1000, "gelu")]
         ]
+        problems += [GEMM.problem((rows, 4096, 1024), "float16", quantized="int4") for rows in (1, 24)]
+        problems += [GEMM.problem(515, dtype) for dtype in ("float8", "int8")]
     for problem in problems:
         harness = family.harness(context, problem)
         assert harness.verify(family.default(device, problem)[1]) <= harness.error_bound

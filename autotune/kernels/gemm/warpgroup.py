@@ -86,7 +86,6 @@ class WarpgroupVariant(TensorCoreVariant):
 
     box: Number  # columns in a box of an N-major `second`
     groups_per_tile: Number  # the consumer warpgroups that multiply at once
-    x = Parameter("", tuple(range(9)))
     row_threads = Parameter("threads that round a row of A to float8", (ROW_THREADS, 64, 128, 512), detail=True)
     multicast: Number = 1  # blocks that share its tile
 
@@ -101,7 +100,7 @@ class WarpgroupVariant(TensorCoreVariant):
 
     def choices(self, name: str) -> Sequence[Value]:
         is_unused = name == "row_threads" and not (self.narrow and self.narrow.activations)
-        return super().choices(name)[:1] if is_unused or name == "x" else super().choices(name)
+        return super().choices(name)[:1] if is_unused else super().choices(name)
 
     @classmethod
     def as_read(cls, problem: GemmProblem) -> GemmProblem:
