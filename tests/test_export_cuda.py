@@ -93,19 +93,18 @@ def test_it_launches_what_python_would(tmp_path, tuned, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_eight_bit_products_launch_what_python_would(tmp_path, tuned, monkeypatch):
-    """Float8 is unpacked for the float16 entry."""
+    """B is row-major, so a pass transposes it for the eight-bit instructions."""
     pytest.importorskip("cuda.bindings")
     monkeypatch.setattr(GEMM, "variants", (Wgmma, EightBit))
-    store(tuned, DEVICE, GEMM.problem(2048, "float16"), {"variant": "wgmma", "cluster": 2})
     int8, float8 = (GEMM.problem(2048, dtype) for dtype in ("int8", "float8"))
     write_project(tmp_path, project_files(gemm_contents(DEVICE, tuned, [int8, float8])))
     libraries = fake_driver(tmp_path), build(tmp_path, shared=True) / "libautotune.so"
     monkeypatch.setenv("FAKE_MAJOR", "9")
 
-    for name, problem, kernels in [("i8gemm", int8, 1), ("f8gemm_rowwise", Fusion("rowwise").applied(float8), 3)]:
+    for name, problem in [("i8gemm", int8), ("f8gemm_rowwise", Fusion("rowwise").applied(float8))]:
         sizes = problem.sizes | {size: 0 for size in problem.sizes if "stride_" in size or "batch_" in size}
         sizes |= {"a_scale_row_stride": 1, "a_scale_column_stride": 0}
         expected = pythons_launches(choose(GEMM, DEVICE, problem, tuned, sizes).plan, sizes, monkeypatch, (1.0, 0.0))
-        assert len(expected) == kernels, name
+        assert [line.split()[0] for line in expected] == ["transpose", "gemm"], name
         launched = run(sys.executable, "-c", CALLER, *libraries, name, *problem.shape[:3])
         assert launched.splitlines() == [*expected, f"{OK}"]

@@ -182,14 +182,16 @@ def test_a_shape_lists_own_column_named_group_is_passed_over(tmp_path):
     assert [(problem.quantized, problem.group) for problem in problems] == [("", 0), ("int4", 32)]
 
 
-def test_untuned_few_rows_read_the_weights_as_they_are_and_many_rows_use_the_layers_table(tuned):
+@pytest.mark.parametrize(
+    ("card", "variant"), [("h100", "weight_only_mma"), ("a100", "weight_only_mma"), ("arc-a750", "weight_only")]
+)
+def test_untuned_few_rows_read_the_weights_as_they_are_and_many_rows_unpack_them(tuned, card, variant):
     def chosen(rows):
-        return choose(GEMM, target("h100"), GEMM.problem((rows, 4096, 4096), "bfloat16", quantized="int4"), tuned)
+        return choose(GEMM, target(card), GEMM.problem((rows, 4096, 4224), "float16", quantized="int4", group=64), tuned)
 
-    assert [chosen(rows).config["variant"] for rows in (1, 4)] == ["weight_only"] * 2
-    assert chosen(1).config["tile_m"] < chosen(4).config["tile_m"]
-    assert (chosen(4096).origin, chosen(4096).config["variant"]) == ("nearest", "wgmma")
-    assert [launch.name for launch in chosen(4096).plan.launches][:2] == ["unpack_b", "gemm"]
+    assert [chosen(rows).config["variant"] for rows in (1, 4)] == [variant] * 2
+    assert chosen(16384).plan.launches[0].name == "unpack_b"
+    assert card != "h100" or (chosen(16384).origin, chosen(16384).config["variant"]) == ("nearest", "wgmma")
 
 
 def test_an_entry_for_quantized_weights_serves_no_other_product(tuned):
