@@ -46,8 +46,10 @@ def ours(problem: GemmProblem, layer: Layer) -> Call:
     if problem.quantized:
         weights = autotune.quantize(layer.weight.T, problem.quantized, problem.group or None)
         return partial(autotune.gemm, layer.a, weights)
+    options = {"layout": problem.layout, "group": problem.group, "weights": True}  # `gemm` cannot know the last.
+    kernel = autotune.load("gemm", problem.shape[:3], problem.dtype, **options)
     scales = {"a_scale": layer.a_scale, "b_scale": layer.b_scale, "out_dtype": problem.dtypes[2]}
-    return partial(autotune.gemm, layer.a, layer.weight.clone().T, **scales)
+    return partial(kernel, layer.a, layer.weight.clone().T, **scales)
 
 
 def cublas(layer: Layer) -> Call:
