@@ -114,6 +114,8 @@ class GemmCommands(FamilyCommands):
 
         if problem.is_narrow:
             raise InputError("`explain` takes neither quantized weights nor eight-bit products, which `bench` times")
+        if problem.is_complex:
+            raise InputError("`explain` does not take complex products, which `bench` times")
         return explain_gemm(setup, problem, deadline, **options)
 
     def export(self, setup: Setup, options: ProblemOptions, fusions: Sequence[Fusion] = ()) -> Contents:

@@ -62,11 +62,13 @@ class ProblemOptions(NamedTuple):
     dtype: Annotated[
         str | None,
         Option(
-            help="For gemm: float32, float64, float16, bfloat16, float8 or int8. "
+            help="For gemm: float32, float64, float16, bfloat16, complex64, complex128, float8 or int8. "
             "For fft: complex64, complex128, float32 or float64. The first is the default."
         ),
     ] = None
-    precision: Annotated[str | None, Option(help="For float32 gemm: ieee, or split or tf32 on tensor cores.")] = None
+    precision: Annotated[
+        str | None, Option(help="For float32 and complex64 gemm: ieee, or split or tf32 on tensor cores.")
+    ] = None
     layout: Annotated[str | None, Option(help="For gemm, of A and B: row,row, or col for either.")] = None
     batch: Annotated[int | None, Option(help="Products or transforms in one call; else 1.")] = None
     weights: Annotated[

@@ -45,6 +45,11 @@ class ArrayAdapter(ABC):
     def dtype(array: Array) -> str:
         return str(array.dtype.name)
 
+    @staticmethod
+    def is_conjugated(array: Array) -> bool:
+        """Whether the array stands for the conjugate of what its memory holds. Its `conj()` then copies nothing."""
+        return False
+
     @abstractmethod
     def empty(self, like: Array, shape: Sequence[int], dtype: Any = None) -> Array:
         """Allocates a result, as an array of the caller's kind."""

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
+from numbers import Complex
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,13 @@ from autotune.runtime.gemm_caller import Caller
 from autotune.runtime.kernel import Kernel
 from autotune.runtime.product import Loaded, Planner
 from autotune.runtime.quantized import Quantized
-from autotune.runtime.scaling import scaled
+from autotune.runtime.scaling import is_complex, scaled
 from autotune.runtime.settings import wrong_setting
 from autotune.runtime.tracing import trace
 from autotune.store.dispatch import Choice
 from autotune.store.table import AFTER_CHANGE
+
+_CONJUGATED = {letters: ("a" in letters, "b" in letters) for letters in ("", "a", "b", "ab")}
 
 
 @functools.lru_cache(maxsize=64)
@@ -43,8 +46,8 @@ def gemm(
     b: Array,
     out: Array = None,
     *,
-    alpha: float = 1,
-    beta: float = 0,
+    alpha: complex = 1,
+    beta: complex = 0,
     bias: Array = None,
     activation: str | None = None,
     residual: Array = None,
@@ -53,6 +56,7 @@ def gemm(
     out_dtype: Any = None,
     a_scale: Array | float | None = None,
     b_scale: Array | float | None = None,
+    conjugate: str = "",
     precision: str = "ieee",
     device: DeviceLike = None,
     tuned: PathLike | None = None,
@@ -66,18 +70,23 @@ def gemm(
     `b` may be what `quantize` gives. Or both may be int8 or float8, with `a_scale` and `b_scale` for the whole operand,
     for rows and columns, or for blocks of 128. Int8 with nothing else gives int32, and otherwise these give float32.
 
+    Complex operands take complex `alpha` and `beta`, `bias` and `residual`. `conjugate` is "a", "b" or "ab", and
+    conjugates those without a copy.
+
     The result is of the operands' kind. Device arrays are used in place on the current stream, without waiting.
     """
     try:
         caller = _caller(precision, device, os.fspath(tuned) if tuned else None)
     except TypeError:
         raise wrong_setting(precision=precision, device=device, tuned=tuned) from None
-    scalars: Sequence[float] = _scalars(alpha, beta, out)
+    scalars: Sequence[complex] = _scalars(alpha, beta, a, out)
+    if type(conjugate) is not str or conjugate not in _CONJUGATED:
+        raise InputError(f"`conjugate` is 'a', 'b' or 'ab'; got {conjugate!r}")
     builtin = bias is not None or activation is not None or residual is not None
     if epilogue is None:
         if type(operands) not in (tuple, list) or operands:
             raise InputError("`operands` are for an `epilogue`, and there is none")
-        if not builtin and out_dtype is a_scale is b_scale is None and type(b) is not Quantized:
+        if not (builtin or conjugate) and out_dtype is a_scale is b_scale is None and type(b) is not Quantized:
             return caller.plain(a, b, out, *scalars)
         call = _builtin_call(a, b, bias, activation, residual, out_dtype)
     elif builtin:
@@ -86,16 +95,19 @@ def gemm(
         expression, aux, captured = trace(epilogue, operands)
         call, scalars = GemmCall(a, [b], aux, expression, out_dtype), (*scalars, *captured)
     call, scalars = scaled(call, out, scalars, a_scale, b_scale)
-    return caller.fused(call, out, scalars)
+    return caller.fused(call._replace(conjugated=_CONJUGATED[conjugate]) if conjugate else call, out, scalars)
 
 
-def _scalars(alpha: Any, beta: Any, out: Array) -> tuple[float, float]:
+def _scalars(alpha: Any, beta: Any, a: Array, out: Array) -> tuple[complex, complex]:
     try:
         if isinstance(alpha, str | np.complexfloating) or isinstance(beta, str | np.complexfloating):
             raise TypeError
         alpha, beta = float(alpha), float(beta)
     except (TypeError, ValueError, OverflowError):
-        raise OperandTypeError(f"alpha and beta must be real numbers; got {alpha!r} and {beta!r}") from None
+        if not (is_complex(a) and isinstance(alpha, Complex) and isinstance(beta, Complex)):
+            wanted = "numbers" if is_complex(a) else "real numbers"
+            raise OperandTypeError(f"alpha and beta must be {wanted}; got {alpha!r} and {beta!r}") from None
+        alpha, beta = complex(alpha), complex(beta)
     if beta and out is None:
         raise InputError("beta scales `out`, and there is none")
     return alpha, beta
@@ -162,7 +174,7 @@ def fused_gemm(
     out: Array | None,
     epilogue: Epilogue,
     operands: Sequence[Array | Sequence[Array]] = (),
-    scalars: Sequence[float] = (1.0, 0.0),
+    scalars: Sequence[complex] = (1.0, 0.0),
     *,
     precision: str = "ieee",
     weights: bool = False,

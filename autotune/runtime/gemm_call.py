@@ -5,10 +5,11 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from autotune.backends.device import REAL_DTYPE
 from autotune.backends.interface import View
 from autotune.errors import InputError, OperandTypeError
 from autotune.kernels.family import dtype_name
-from autotune.kernels.gemm.epilogue import AuxOperand, Epilogue
+from autotune.kernels.gemm.epilogue import AuxOperand, Epilogue, builtin_epilogue
 from autotune.kernels.gemm.operand import ALIGNMENT
 from autotune.kernels.gemm.problem import DTYPES
 from autotune.kernels.gemm.quantization import EIGHT_BIT, WEIGHT_TYPES, Scheme, dtype_of_problem
@@ -16,6 +17,7 @@ from autotune.runtime.adapter import Array, require_distinct
 from autotune.runtime.operands import Operands
 
 _BESIDE_WEIGHTS = ("float32", "float16", "bfloat16")  # and the results of narrow operands
+_COMPLEX_EPILOGUES = {builtin_epilogue("", bias=x, residual=y) for x in (False, True) for y in (False, True)}
 
 
 class Shapes(NamedTuple):
@@ -36,6 +38,7 @@ class GemmCall(NamedTuple):
     out_dtype: Any = None
     scheme: Scheme = Scheme()  # With quantized weights, `b` has their bytes, with a row for each column.
     scales: tuple[AuxOperand, ...] = ()  # Their arrays end `aux`.
+    conjugated: tuple[bool, ...] = (False, False)  # A and B
 
     @classmethod
     def of(
@@ -54,23 +57,32 @@ class GemmCall(NamedTuple):
     @property
     def settings(self) -> Hashable:
         """All that a plan depends on, but for the arrays."""
-        return self.epilogue, self.out_dtype, self.scheme, self.scales
+        return self.epilogue, self.out_dtype, self.scheme, self.scales, self.conjugated
 
     def dtypes(self, dtype_of: Callable[[Array], str], out: Array) -> tuple[str, str]:
         """That of the problem, and that of the result."""
         given = dict.fromkeys(map(dtype_of, [self.a] if self.scheme.quantized else [self.a, *self.b]))
         dtype, *others = dict.fromkeys(map(dtype_of_problem, given))
-        allowed = _BESIDE_WEIGHTS if self.scheme.quantized else (*DTYPES, *EIGHT_BIT)
+        allowed = _BESIDE_WEIGHTS if self.scheme.quantized else (*DTYPES, *REAL_DTYPE, *EIGHT_BIT)
         if others or dtype not in allowed:
             must = "beside quantized weights, `a` must have a" if self.scheme.quantized else "operands must share one"
             raise OperandTypeError(f"{must} dtype of {', '.join(allowed)}; got {' and '.join(given)}")
-        result = dtype_name(self.out_dtype, dtype if dtype in DTYPES else "float32")
+        result = dtype_name(self.out_dtype, "float32" if dtype in EIGHT_BIT else dtype)
         allowed = _BESIDE_WEIGHTS if self.scheme.quantized or dtype in EIGHT_BIT else DTYPES
+        if dtype in REAL_DTYPE:
+            self._require_complex_options(dtype, result)
+            allowed = (dtype,)
         if result not in allowed and not (dtype, result) == ("int8", "int32"):
             raise OperandTypeError(f"out_dtype must be one of {', '.join(allowed)}; got {result}")
         if out is not None and dtype_of(out) != result:
             raise OperandTypeError(f"`out` is {dtype_of(out)}, and the result {result}; `out_dtype` sets the latter")
         return dtype, result
+
+    def _require_complex_options(self, dtype: str, result: str) -> None:
+        if len(self.b) > 1 or self.epilogue not in _COMPLEX_EPILOGUES:
+            raise InputError("a complex product takes `bias` and `residual`, but neither `activation` nor `epilogue`")
+        if result != dtype:
+            raise OperandTypeError(f"a product of {dtype} takes no other `out_dtype`; got {result}")
 
     def shapes(self, out: Array) -> Shapes:
         parts = ((*self.a.shape[-1:], b.shape[0]) if self.scheme.quantized else tuple(b.shape) for b in self.b)
@@ -112,7 +124,7 @@ class GemmCall(NamedTuple):
         ]
         aux += (x.broadcast((*batch, *x.shape[-2:])) for x in map(view, self.aux[len(aux) :]))
         weights = weights or bool(self.scheme.quantized)
-        return Operands(a, tuple(b), c, tuple(aux), self.epilogue, weights, self.scheme, self.scales)
+        return Operands(a, tuple(b), c, tuple(aux), self.epilogue, weights, self.scheme, self.scales, self.conjugated)
 
     def _factor(self, b: View, k: int) -> View:
         if not self.scheme.quantized:

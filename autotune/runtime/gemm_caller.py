@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 
+from autotune.backends.device import REAL_DTYPE
 from autotune.backends.discovery import DeviceLike
 from autotune.backends.interface import View
 from autotune.errors import InputError, OperandTypeError, memory_errors
@@ -32,7 +33,7 @@ class Caller:
         self._fast_paths: dict[Hashable, FastPath] = {}
         self._allocators: dict[Hashable, Callable[[Array], Array]] = {}  # each makes an `out`, given `a`
 
-    def plain(self, a: Array, b: Array, out: Array, alpha: float, beta: float) -> Array:
+    def plain(self, a: Array, b: Array, out: Array, alpha: complex, beta: complex) -> Array:
         if (signature := self._signatures.get(type(a))) and alpha:
             try:
                 (a_address, a_key), (b_address, b_key) = signature(a), signature(b)
@@ -50,7 +51,7 @@ class Caller:
             return self.fused(call, out, scalars)
         return self._in_full(call, out, scalars, plain=True)
 
-    def fused(self, call: GemmCall, out: Array, scalars: Sequence[float]) -> Array:
+    def fused(self, call: GemmCall, out: Array, scalars: Sequence[complex]) -> Array:
         """`scalars` are alpha, beta and the epilogue's."""
         if scalars[1] and call.epilogue.is_gated:
             raise InputError(f"beta must be 0 with a gated activation; got {scalars[1]}")
@@ -95,7 +96,7 @@ class Caller:
         return adapter, planner, call.shapes(out), out_dtype
 
     @memory_errors()
-    def _in_full(self, call: GemmCall, out: Array, scalars: Sequence[float], *, plain: bool) -> Array:
+    def _in_full(self, call: GemmCall, out: Array, scalars: Sequence[complex], *, plain: bool) -> Array:
         adapter, planner, shapes, out_dtype = self._open(call, out)
         dtype = adapter.dtype(call.a)
         allocate = functools.partial(
@@ -111,11 +112,14 @@ class Caller:
 
         accumulator = "float64" if "float64" in (dtype, out_dtype) else "float32"
         count = sum(operand.parts for operand in call.epilogue.operands)
-        aux = [_as_float(adapter, x, accumulator) for x in call.aux[:count]]
+        aux = [
+            _as_complex(adapter, x, dtype) if dtype in REAL_DTYPE else _as_float(adapter, x, accumulator)
+            for x in call.aux[:count]
+        ]
         blocks = (adapter.cast(_as_float(adapter, x, accumulator), accumulator) for x in call.aux[count:])
         aux += call.aux[count:] if call.scheme.quantized else blocks
         with adapter, adapter.writing(out, read=scalars[1] != 0) as target:
-            operands = call._replace(aux=aux).operands(
+            operands = _as_stored(adapter, call._replace(aux=aux)).operands(
                 shapes, adapter.view, target, weights=self._weights, summed=scalars[0] != 0
             )
             bound = product.multiply(adapter, planner, operands, scalars[0] if shapes.k else 0, *scalars[1:])
@@ -140,7 +144,7 @@ def _plain_path(adapter: CudaAdapter, bound: BoundPlan, operands: Operands) -> F
     current_stream, allocate, mark_changed = adapter.current_stream, adapter.workspace, adapter.mark_changed
     (a_low, a_high), (b_low, b_high) = (_clash(x, operands.c) for x in (operands.a, *operands.b))
 
-    def fast_path(out: Array, a: int, b: int, c: int, alpha: float, beta: float) -> bool:
+    def fast_path(out: Array, a: int, b: int, c: int, alpha: complex, beta: complex) -> bool:
         if a_low < c - a < a_high or b_low < c - b < b_high:
             return False
         stream = current_stream(index)
@@ -158,7 +162,7 @@ def _fused_path(adapter: CudaAdapter, bound: BoundPlan, operands: Operands) -> F
     at_c, may_be_c = 1 + len(operands.b), product.may_be_c(adapter, operands)
     clashes = [(*_clash(x, operands.c), place in may_be_c) for place, x in enumerate(operands.views) if place != at_c]
 
-    def fast_path(out: Array, inputs: Sequence[int], c: int, scalars: Sequence[float]) -> bool:
+    def fast_path(out: Array, inputs: Sequence[int], c: int, scalars: Sequence[complex]) -> bool:
         for address, (low, high, in_place) in zip(inputs, clashes, strict=True):
             if low < c - address < high and not (in_place and address == c):
                 return False
@@ -180,6 +184,22 @@ def _as_float(adapter: ArrayAdapter, operand: Array, accumulator: str) -> Array:
             f"an epilogue's operands must be booleans, integers or one of {', '.join(DTYPES)}; got {dtype}"
         )
     return adapter.cast(operand, accumulator)
+
+
+def _as_complex(adapter: ArrayAdapter, operand: Array, dtype: str) -> Array:
+    """The operands of a complex product's epilogue have its own dtype."""
+    if not (given := adapter.dtype(operand)).startswith(("bool", "int", "uint", "float", "bfloat", "complex")):
+        raise OperandTypeError(f"`bias` and `residual` must hold numbers; got {given}")
+    return operand if given == dtype and not adapter.is_conjugated(operand) else adapter.cast(operand, dtype)
+
+
+def _as_stored(adapter: ArrayAdapter, call: GemmCall) -> GemmCall:
+    """The same product of what memory holds, where a factor is lazily conjugated."""
+    factors = call.a, call.b[0]
+    if not any(lazy := [*map(adapter.is_conjugated, factors)]):
+        return call
+    a, b = (x.conj() if is_lazy else x for x, is_lazy in zip(factors, lazy, strict=True))
+    return call._replace(a=a, b=[b], conjugated=tuple(map(operator.xor, call.conjugated, lazy)))
 
 
 def _require_loaded(problem: GemmProblem, dtype: str, call: GemmCall) -> None:

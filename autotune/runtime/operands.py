@@ -13,7 +13,7 @@ from autotune.backends.interface import View
 from autotune.kernels import arrays
 from autotune.kernels.gemm.epilogue import AuxOperand, Epilogue, Node
 from autotune.kernels.gemm.operand import ALIGNMENT, Shape, Storage
-from autotune.kernels.gemm.problem import FusedProblem, GemmProblem, problem_of_call
+from autotune.kernels.gemm.problem import CONJUGATIONS, FusedProblem, GemmProblem, problem_of_call
 from autotune.kernels.gemm.quantization import Scheme
 
 Scratch = Callable[[Sequence[int], str], View]  # gives a dense array of a shape and a dtype
@@ -31,6 +31,7 @@ class Operands(NamedTuple):
     weights: bool
     scheme: Scheme = Scheme()
     scales: tuple[AuxOperand, ...] = ()
+    conjugated: tuple[bool, ...] = (False, False)  # A and B
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -109,7 +110,7 @@ class Operands(NamedTuple):
         if _storage(self.c, output=True):
             return self._folded()
         b, a, *rest = map(_transposed, self.views)
-        return self.with_views([a, b, *rest])._replace(weights=False)._folded()
+        return self.with_views([a, b, *rest])._replace(weights=False, conjugated=self.conjugated[::-1])._folded()
 
     def _folded(self) -> "Operands":
         """Folds the batch into M, if B is broadcast and the others' rows are evenly spaced through the batch."""
@@ -151,6 +152,7 @@ class Operands(NamedTuple):
         posed: dict[str, Any] = {"dtypes": dtypes, "epilogue": epilogue, "b_parts": len(self.b), "scales": self.scales}
         if any(getattr(problem, name) != value for name, value in posed.items()):
             problem = FusedProblem(**structs.asdict(problem), **posed)
+        sizes |= zip(CONJUGATIONS * problem.is_complex, map(int, self.conjugated), strict=False)
         return problem, sizes | dict(zip(problem.start_names, self._starts[1:], strict=False))
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from autotune.backends.device import Device
 from autotune.backends.interface import Context, Stream, View
 from autotune.errors import InputError
 from autotune.kernels import arrays
+from autotune.kernels.gemm.embedding import plan_scalars
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import DTYPES, GemmProblem
 from autotune.kernels.plan import BoundPlan, Plan
@@ -70,7 +71,7 @@ class Planner:
         return float(GEMM.variant(device, problem, config).estimate())
 
 
-def multiply(adapter: ArrayAdapter, planner: Planner, operands: Operands, *scalars: float) -> BoundPlan | None:
+def multiply(adapter: ArrayAdapter, planner: Planner, operands: Operands, *scalars: complex) -> BoundPlan | None:
     """Enqueues the product, and gives the plan that would repeat it on the same arrays, unless it needed copies.
 
     `scalars` are alpha, beta and the epilogue's. Views that no kernel can address, or that overlap C, go through
@@ -128,7 +129,14 @@ def bind(context: Context, planner: Planner, layouts: Operands) -> BoundPlan:
 def _bind_product(context: Context, planner: Planner, layouts: Operands) -> BoundPlan:
     problem, sizes = layouts.problem(planner.precision)
     bound = planner.plan(context.device, problem, sizes).bind(context, sizes)
+    if problem.is_complex:
+        bound = _with_complex_scalars(bound, problem)
     return recorded(bound, GEMM, problem) if sizes["k"] else bound
+
+
+def _with_complex_scalars(bound: BoundPlan, problem: GemmProblem) -> BoundPlan:
+    """The same plan, whose `run` ends with alpha and beta as that of a real product does."""
+    return replace(bound, run=lambda *given: bound.run(*given[:-2], *plan_scalars(problem, *given[-2:])))
 
 
 def _in_turn(plans: Sequence[BoundPlan], places: Sequence[Sequence[tuple[Any, int]]], count: int) -> BoundPlan:

@@ -17,10 +17,10 @@ from autotune.runtime.adapter import Array, is_array
 from autotune.runtime.gemm_call import GemmCall
 from autotune.runtime.quantized import Quantized
 
-Scaled = tuple[GemmCall, Sequence[float]]  # a call, and its scalars
+Scaled = tuple[GemmCall, Sequence[complex]]  # a call, and its scalars
 
 
-def scaled(call: GemmCall, out: Array, scalars: Sequence[float], a_scale: Any = None, b_scale: Any = None) -> Scaled:
+def scaled(call: GemmCall, out: Array, scalars: Sequence[complex], a_scale: Any = None, b_scale: Any = None) -> Scaled:
     dtype = _name(getattr(call.a, "dtype", None))
     if dtype in ("int8", E4M3, E5M2) and all(map(is_array, call.b)):
         return _eight_bit(call, out, scalars, {"a_scale": a_scale, "b_scale": b_scale})
@@ -33,6 +33,10 @@ def scaled(call: GemmCall, out: Array, scalars: Sequence[float], a_scale: Any = 
 
 def is_int8(array: Array) -> bool:
     return _name(getattr(array, "dtype", None)) == "int8"
+
+
+def is_complex(array: Array) -> bool:
+    return _name(getattr(array, "dtype", None)).startswith(("complex", ">c", "<c"))
 
 
 @functools.cache
@@ -51,7 +55,7 @@ def _weight_only(call: GemmCall) -> GemmCall:
     return GemmCall(call.a, values, [*call.aux, *arrays], call.epilogue, call.out_dtype, weight.scheme, scales)
 
 
-def _eight_bit(call: GemmCall, out: Array, scalars: Sequence[float], given: dict[str, Any]) -> Scaled:
+def _eight_bit(call: GemmCall, out: Array, scalars: Sequence[complex], given: dict[str, Any]) -> Scaled:
     """A number joins alpha, scales for blocks go to the mainloop, and the others to the epilogue."""
     given = {name: scale for name, scale in given.items() if scale is not None}
     is_plain = not given and call.epilogue.is_linear and tuple(scalars) == (1, 0)

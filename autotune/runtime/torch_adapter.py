@@ -16,6 +16,7 @@ _AS_BITS = {torch.bfloat16: torch.int16, torch.float8_e4m3fn: torch.int8, torch.
 
 class TorchAdapter(CudaAdapter):
     library = "PyTorch"
+    is_conjugated = staticmethod(torch.Tensor.is_conj)
     mark_changed = staticmethod(torch.autograd.graph.increment_version)  # so that autograd sees a saved tensor change
 
     @classmethod
@@ -50,9 +51,9 @@ class TorchAdapter(CudaAdapter):
 
     @staticmethod
     def signature(array: Array) -> tuple[int, Hashable]:
-        refused = array.is_neg() or array.is_conj() or (array.requires_grad and torch.is_grad_enabled())
-        address = array.data_ptr()
-        return address, (array.shape, array.stride(), array.dtype, array.get_device(), address & 15, refused)
+        refused = array.is_neg() or (array.requires_grad and torch.is_grad_enabled())
+        address, state = array.data_ptr(), "refused" if refused else array.is_conj()
+        return address, (array.shape, array.stride(), array.dtype, array.get_device(), address & 15, state)
 
     @staticmethod
     def current_stream(index: int) -> int:
@@ -66,6 +67,7 @@ class TorchAdapter(CudaAdapter):
 
 class TorchHostAdapter(NumpyAdapter):
     dtype = staticmethod(TorchAdapter.dtype)
+    is_conjugated = staticmethod(TorchAdapter.is_conjugated)
     mark_changed = staticmethod(TorchAdapter.mark_changed)
     empty, cast = TorchAdapter.empty, TorchAdapter.cast
 

@@ -25,7 +25,7 @@ _FILLER_SIDE = 2048
 
 def all_gemm_peers(harness: GemmHarness, *, naive: bool = False) -> Iterator[Peer]:
     problem, device = harness.problem, harness.context.device
-    if problem.dtype != "bfloat16" and find_spec("dpnp"):  # dpnp has no bfloat16.
+    if problem.dtype != "bfloat16" and not problem.is_complex and find_spec("dpnp"):  # dpnp has no bfloat16.
         dpctl = import_module("dpctl")
         if same := [found for found in dpctl.get_devices() if found.name.strip() == device.name]:
             mkl = _OneMkl(harness, dpctl.SyclQueue(same[0], property="enable_profiling"))

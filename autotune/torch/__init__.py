@@ -1,7 +1,8 @@
 """Tuned products in PyTorch: a backend for `torch.compile`, swapped and quantized layers, and operators.
 
 The backend and swapped layers leave a product to PyTorch unless ours is known to be faster. `matmul` and `linear`
-always run our kernels. `precision` is that of `autotune.gemm`: it applies to float32, and other dtypes ignore it.
+always run our kernels. `precision` is that of `autotune.gemm`: it applies to float32 and complex64, and other
+dtypes ignore it. Only `matmul` and `linear` take complex tensors.
 """
 
 from autotune.torch.checkpoints import load_quantized

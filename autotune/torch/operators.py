@@ -79,7 +79,7 @@ def refuse_forward_mode() -> None:
 
 def _precision(a: torch.Tensor, precision: str) -> str:
     refuse_forward_mode()
-    return precision if checked(precision) and a.dtype == torch.float32 else "ieee"
+    return precision if checked(precision) and a.dtype in (torch.float32, torch.complex64) else "ieee"
 
 
 @matmul.register_fake
@@ -120,19 +120,19 @@ def _matmul_gradients(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None
     left, grad = (a, grad) if a.ndim > 1 else (a[None], grad[..., None, :])
     of_a = of_b = None
     if ctx.needs_input_grad[0]:
-        of_a = matmul(grad, right.mT, precision=ctx.precision).sum_to_size(left.shape).reshape(a.shape)
+        of_a = matmul(grad, right.mH, precision=ctx.precision).sum_to_size(left.shape).reshape(a.shape)
     if ctx.needs_input_grad[1]:
         if right.ndim == 2:  # the product itself then sums over the batch
             left, grad = rows(left), rows(grad)
-        of_b = matmul(left.mT, grad, precision=ctx.precision).sum_to_size(right.shape).reshape(b.shape)
+        of_b = matmul(left.mH, grad, precision=ctx.precision).sum_to_size(right.shape).reshape(b.shape)
     return of_a, of_b
 
 
 def _linear_gradients(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     (input, weight), (for_input, for_weight, *for_bias) = ctx.saved_tensors, ctx.needs_input_grad
     return (
-        matmul(grad, weight, precision=ctx.precision) if for_input else None,
-        matmul(rows(grad).T, rows(input), precision=ctx.precision) if for_weight else None,
+        matmul(grad, weight.conj(), precision=ctx.precision) if for_input else None,
+        matmul(rows(grad).T, rows(input).conj(), precision=ctx.precision) if for_weight else None,
         rows(grad).sum(0) if any(for_bias) else None,
     )
 
@@ -184,3 +184,5 @@ for _name, _operator in {"matmul": matmul, "linear": linear, "linear_if_faster":
     _LIBRARY.impl(_name, _under_autocast(_operator, "cuda"), "AutocastCUDA")
     _LIBRARY.impl(_name, _under_autocast(_operator, "cpu"), "AutocastCPU")
     register_flop_formula(getattr(torch.ops.autotune, _name))(product_flops)
+for _name in ("matmul", "linear"):  # PyTorch would otherwise copy a lazily conjugated tensor for them.
+    _LIBRARY.impl(_name, torch.library.fallthrough_kernel, "Conjugate")

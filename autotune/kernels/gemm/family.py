@@ -14,6 +14,7 @@ from autotune.backends.interface import Context
 from autotune.errors import InputError
 from autotune.kernels.family import Family, checked_flag, dtype_name
 from autotune.kernels.gemm.cluster_k import ClusterK
+from autotune.kernels.gemm.complex_reference import ComplexHarness
 from autotune.kernels.gemm.cpu import Cpu
 from autotune.kernels.gemm.cpu_skinny import CpuDirect, CpuDot
 from autotune.kernels.gemm.eight_bit import EightBit
@@ -66,7 +67,7 @@ class Gemm(Family[GemmProblem]):
         **unknown: Any,
     ) -> GemmProblem:
         if unknown:
-            known = ", ".join(GemmProblem.__struct_fields__[3:])
+            known = ", ".join(name for name in GemmProblem.__struct_fields__[3:] if name != "thin")
             raise InputError(f"gemm has no option {min(unknown)!r}; it has {known}")
         layout = ",".join(map(str, layout)) if isinstance(layout, list | tuple) else "".join(str(layout).split())
         dtype, precision, activation = dtype_name(dtype, "float32"), str(precision), str(activation or "")
@@ -90,15 +91,16 @@ class Gemm(Family[GemmProblem]):
 
     def peak(self, device: Device, problem: GemmProblem) -> float:
         if not device.features & {"mma", "xmx"} or not problem.for_tensor_cores:
-            return device.peak(problem.dtype)
+            return device.peak(problem.real_dtype)
         if problem.precision == "split":
             return device.peak("float16", tensor_cores=True) / 3
-        return device.peak(problem.dtype, tensor_cores=True)
+        return device.peak(problem.real_dtype, tensor_cores=True)
 
     def harness(self, context: Context, problem: GemmProblem) -> Harness:
-        return (NarrowHarness if problem.is_narrow else GemmHarness)(context, problem)
+        kind = NarrowHarness if problem.is_narrow else ComplexHarness if problem.is_complex else GemmHarness
+        return kind(context, problem)
 
-    def libraries(self, harness: GemmHarness) -> Iterator[Peer]:
+    def libraries(self, harness: GemmHarness | ComplexHarness) -> Iterator[Peer]:
         from autotune.kernels.gemm.libraries import installed_libraries  # which a call does without
 
         return installed_libraries(harness)
@@ -106,7 +108,8 @@ class Gemm(Family[GemmProblem]):
     def plain(self, problem: GemmProblem) -> GemmProblem:
         """In place of narrow operands, a library has those of the model before it was quantized."""
         dtype = "bfloat16" if problem.itemsize == 1 else problem.dtype
-        return GemmProblem(*problem.shape, dtype, problem.precision, problem.layout, problem.aligned, problem.weights)
+        plain = GemmProblem(*problem.shape, dtype, problem.precision, problem.layout, problem.aligned, problem.weights)
+        return replace(plain, thin=problem.thin)
 
     def stored_forms(self, problem: GemmProblem) -> Sequence[GemmProblem]:
         stored = GemmProblem(*(getattr(problem, name) for name in GemmProblem.__struct_fields__))

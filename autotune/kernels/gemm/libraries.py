@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import byref, c_double, c_float, c_longlong, c_size_t, c_void_p
 from typing import Any, cast
 
@@ -10,20 +10,26 @@ import numpy as np
 
 from autotune.backends.interface import View
 from autotune.backends.libraries import checked, nvidia_library, system_library
+from autotune.kernels.gemm.complex_reference import ComplexHarness
+from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.reference import GemmHarness
 from autotune.kernels.harness import Launcher, Peer
 
-_CUDA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_CUDA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14, "complex64": 4, "complex128": 5}
 _CUBLAS_32F, _CUBLAS_64F, _CUBLAS_TF32 = 68, 70, 77
 _CUBLAS_OP_N, _CUBLAS_DEFAULT_ALGO = 0, -1
 _CUBLAS_WORKSPACE = 2**25  # what NVIDIA recommends for Hopper
-_ROCBLAS_TYPES = {"float16": 150, "float32": 151, "float64": 152, "bfloat16": 168}
+_ROCBLAS_TYPES = {"float16": 150, "float32": 151, "float64": 152, "bfloat16": 168, "complex64": 154, "complex128": 155}
 _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112  # CBLAS's numbers, which rocBLAS and CLBlast keep
+_BLAS_LETTERS = {"float32": "S", "float64": "D", "complex64": "C", "complex128": "Z"}
+AnyHarness = GemmHarness | ComplexHarness
 
 
-def installed_libraries(harness: GemmHarness) -> Iterator[Peer]:
+def installed_libraries(harness: AnyHarness) -> Iterator[Peer]:
     """The device's vendor comes first."""
-    device, wide_dtype = harness.context.device, harness.problem.dtype in ("float32", "float64")
+    device, wide_dtype = harness.context.device, harness.problem.dtype in _BLAS_LETTERS
+    if any(harness.operands[name].address % harness.problem.itemsize for name in "abc"):
+        return  # A complex128 may start on any double, but not for them.
     if device.ptx and (library := nvidia_library("cublas")):
         yield Peer("cuBLAS", _cublas(library, harness))
     if device.dialect == "hip" and (library := system_library("rocblas")):
@@ -34,23 +40,33 @@ def installed_libraries(harness: GemmHarness) -> Iterator[Peer]:
         yield Peer("CLBlast", _clblast(library, harness))
 
 
-def _matrix(harness: GemmHarness, name: str, types: dict[str, int], *, strided: bool = True) -> list[Any]:
+def _scalar_maker(problem: GemmProblem) -> Callable[[complex], Any]:
+    """Gives the function from alpha or beta to its C value."""
+    real: Any = c_double if problem.accumulator == "float64" else c_float
+    if not problem.is_complex:
+        return cast(Callable[[complex], Any], real)
+    pair = type("Complex", (ctypes.Structure,), {"_fields_": [("real", real), ("imag", real)]})
+    return lambda number: pair(number.real, number.imag)
+
+
+def _matrix(harness: AnyHarness, name: str, types: dict[str, int], *, strided: bool = True) -> list[Any]:
     """Returns an operand's arguments for cuBLAS or rocBLAS."""
     stride = [c_longlong(harness.sizes[f"stride_{name}"])] if strided else []
     return [c_void_p(harness.operands[name].address), types[harness.problem.dtype], harness.sizes[f"ld{name}"], *stride]
 
 
 def _column_major(
-    function: Any, handle: c_void_p, harness: GemmHarness, plain: int, inputs: list[Any], tail: list[Any]
+    function: Any, handle: c_void_p, harness: AnyHarness, plain: int, inputs: list[Any], tail: list[Any]
 ) -> Launcher:
     """cuBLAS and rocBLAS are column-major, so they compute Cᵀ = Bᵀ·Aᵀ. A transposed operand's code is `plain` + 1."""
     problem, within = harness.problem, cast(Any, harness.context).within
-    real = c_double if problem.dtype == "float64" else c_float
+    scalar = _scalar_maker(problem)
     operations = [plain if problem.operand(name).row_major else plain + 1 for name in "ba"]
     head = [handle, *operations, problem.n, problem.m, problem.k]
 
-    def launch(alpha: float, beta: float, b: View = harness.operands["b"]) -> None:
-        within(checked, function, *head, byref(real(alpha)), c_void_p(b.address), *inputs[1:], byref(real(beta)), *tail)
+    def launch(alpha: complex, beta: complex, b: View = harness.operands["b"]) -> None:
+        factors = c_void_p(b.address), *inputs[1:]
+        within(checked, function, *head, byref(scalar(alpha)), *factors, byref(scalar(beta)), *tail)
 
     return launch
 
@@ -65,13 +81,13 @@ def _cublas_handle(library: ctypes.CDLL, context: Any, stream: int) -> tuple[c_v
     return handle, owner
 
 
-def _cublas(library: ctypes.CDLL, harness: GemmHarness) -> Launcher:
+def _cublas(library: ctypes.CDLL, harness: AnyHarness) -> Launcher:
     """It uses TF32 only against our `tf32`."""
     problem, batched = harness.problem, harness.problem.batch > 1
     handle, _ = _cublas_handle(library, harness.context, harness.stream)
     a, b, c = (_matrix(harness, name, _CUDA_TYPES, strided=batched) for name in "abc")
     function, batch = (library.cublasGemmStridedBatchedEx, [problem.batch]) if batched else (library.cublasGemmEx, [])
-    compute = _CUBLAS_64F if problem.dtype == "float64" else _CUBLAS_32F
+    compute = _CUBLAS_64F if problem.accumulator == "float64" else _CUBLAS_32F
     tail = [*c, *batch, _CUBLAS_TF32 if problem.precision == "tf32" else compute, _CUBLAS_DEFAULT_ALGO]
     return _column_major(function, handle, harness, _CUBLAS_OP_N, b + a, tail)
 
@@ -84,19 +100,19 @@ def _rocblas_handle(library: ctypes.CDLL, context: Any, stream: int) -> c_void_p
     return handle
 
 
-def _rocblas(library: ctypes.CDLL, harness: GemmHarness) -> Launcher:
+def _rocblas(library: ctypes.CDLL, harness: AnyHarness) -> Launcher:
     """It takes C twice: to read, and to write."""
     handle = _rocblas_handle(library, harness.context, harness.stream)
     a, b, c = (_matrix(harness, name, _ROCBLAS_TYPES) for name in "abc")
-    compute = _ROCBLAS_TYPES["float64" if harness.problem.dtype == "float64" else "float32"]
+    compute = _ROCBLAS_TYPES[harness.problem.dtype if harness.problem.dtype in _BLAS_LETTERS else "float32"]
     tail = [*c, *c, harness.problem.batch, compute, 0, 0, 0]
     return _column_major(library.rocblas_gemm_strided_batched_ex, handle, harness, _PLAIN, b + a, tail)
 
 
-def _clblast(library: ctypes.CDLL, harness: GemmHarness) -> Launcher:
+def _clblast(library: ctypes.CDLL, harness: AnyHarness) -> Launcher:
     """Its scratch buffer is allocated beforehand, as ours is."""
     problem, queue = harness.problem, byref(c_void_p(harness.stream.handle.int_ptr))
-    letter, real = ("D", c_double) if problem.dtype == "float64" else ("S", c_float)
+    letter, scalar = _BLAS_LETTERS[problem.dtype], _scalar_maker(problem)
     head = [_ROW_MAJOR, *(_PLAIN if problem.operand(name).row_major else _TRANSPOSED for name in "ab")]
     sides = [c_size_t(side) for side in problem.shape[:3]]
 
@@ -115,13 +131,13 @@ def _clblast(library: ctypes.CDLL, harness: GemmHarness) -> Launcher:
         scratch, owner = harness.context.allocate(harness.stream, max(size.value, 1))
         function, tail = library[f"CLBlast{letter}gemmWithTempBuffer"], [queue, None, c_void_p(scratch.buffer.int_ptr)]
 
-    def launch(alpha: float, beta: float, b: View = harness.operands["b"], _keep_alive: object = owner) -> None:
-        checked(function, *head, *sides, real(alpha), *a, *matrix("b", b), real(beta), *c, *tail)
+    def launch(alpha: complex, beta: complex, b: View = harness.operands["b"], _keep_alive: object = owner) -> None:
+        checked(function, *head, *sides, scalar(alpha), *a, *matrix("b", b), scalar(beta), *c, *tail)
 
     return launch
 
 
-def _numpy(harness: GemmHarness) -> Launcher:
+def _numpy(harness: AnyHarness) -> Launcher:
     matrices = {name: harness.matrices(name) for name in "abc"}
 
     def host(name: str, memory: View) -> np.ndarray:
@@ -131,7 +147,7 @@ def _numpy(harness: GemmHarness) -> Launcher:
 
     a, own_b, c = (host(name, harness.operands[name]) for name in "abc")
 
-    def launch(alpha: float, beta: float, b: View | None = None) -> None:
+    def launch(alpha: complex, beta: complex, b: View | None = None) -> None:
         factor = host("b", b) if b else own_b
         if (alpha, beta) == (1, 0):
             np.matmul(a, factor, out=c)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from autotune.backends.device import ITEMSIZE
+from autotune.backends.device import ITEMSIZE, REAL_DTYPE
 from autotune.kernels.expr import Expr, Number, round_up, where
 from autotune.kernels.plan import Arguments, Helper, Integer, Pointer
 
@@ -39,9 +39,11 @@ class TypedArray:
 
     @property
     def ctype(self) -> str:
+        """That of an element, or of each part of a complex one."""
         if self.dtype == "int32":
             return "int"
-        return {2: "ushort", 4: "float", 8: "double"}.get(self.itemsize, "unsigned char")
+        itemsize = ITEMSIZE[REAL_DTYPE.get(self.dtype, self.dtype)]
+        return {2: "ushort", 4: "float", 8: "double"}.get(itemsize, "unsigned char")
 
     @property
     def widen(self) -> str:

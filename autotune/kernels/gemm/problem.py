@@ -3,13 +3,14 @@
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from autotune.backends.device import ITEMSIZE
+from autotune.backends.device import ITEMSIZE, REAL_DTYPE
+from autotune.backends.interface import View
 from autotune.errors import InputError
 from autotune.kernels.expr import ceil_div, round_up
 from autotune.kernels.gemm.epilogue import GATED, AuxOperand, Epilogue, layer_epilogue, require_activation
@@ -19,6 +20,9 @@ from autotune.kernels.gemm.quantization import BLOCK, EIGHT_BIT, MAX_INT8_K, WEI
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 PRECISIONS = ("ieee", "split", "tf32")
 LAYOUTS = ("row,row", "row,col", "col,row", "col,col")
+CONJUGATIONS = ("conjugate_a", "conjugate_b")  # the sizes of a complex product that are flags
+THIN_SIDES = ("", "m", "n")
+THIN_RATIO, LEAST_THIN_ELEMENTS = 4, 2**16  # see `thin_side`
 _MAX_SIDE = 2**40
 PART_UNITS = (768, 256, 128, 64, 8)  # columns
 
@@ -40,22 +44,28 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     group: int = 0
     zero_point: bool = False
     activations: str = ""
+    thin: str = ""  # a complex product's `thin_side`, which is a field because its plans depend on it
 
-    later_fields: ClassVar = ("weights", "activation", *Scheme._fields)
+    later_fields: ClassVar = ("weights", "activation", *Scheme._fields, "thin")
 
     def __post_init__(self) -> None:
         if not all(1 <= side <= _MAX_SIDE for side in self.shape):
             raise InputError(
                 f"sizes and the batch must be from 1 to 2^40; got {self.m}x{self.n}x{self.k}, {self.batch}"
             )
-        for name, choices in {"dtype": (*DTYPES, *EIGHT_BIT), "precision": PRECISIONS, "layout": LAYOUTS}.items():
+        dtypes = (*DTYPES, *REAL_DTYPE, *EIGHT_BIT)
+        for name, choices in {"dtype": dtypes, "precision": PRECISIONS, "layout": LAYOUTS}.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}; choose from {' '.join(choices)}")
         require_activation(self.activation)
         if self.activation in GATED and self.n > 1:  # A selector stands for all sizes with 1.
             gated_width(self.n, self.activation)
-        if self.precision != "ieee" and self.dtype != "float32":
-            raise InputError(f"precision {self.precision!r} is for float32, not {self.dtype}")
+        if self.is_complex and self.activation:
+            raise InputError(f"a complex product takes no activation; got {self.activation}")
+        if self.thin not in (THIN_SIDES if self.is_complex else ("",)):
+            raise InputError(f"`thin` is m or n, and is for complex products; got {self.thin!r}")
+        if self.precision != "ieee" and self.real_dtype != "float32":
+            raise InputError(f"precision {self.precision!r} is for float32 and complex64, not {self.dtype}")
         if self.aligned != "".join(name for name in "abc" if name in self.aligned):
             raise InputError(f"`aligned` must be some of the letters abc, in order; got {self.aligned!r}")
         if self.is_narrow or any(self.scheme):
@@ -120,6 +130,14 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return bool(self.quantized) or self.itemsize == 1
 
     @property
+    def is_complex(self) -> bool:
+        return self.dtype in REAL_DTYPE
+
+    @property
+    def real_dtype(self) -> str:
+        return REAL_DTYPE.get(self.dtype, self.dtype)
+
+    @property
     def form(self) -> object:
         return (
             self.dtypes,
@@ -130,6 +148,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             self.b_parts,
             self.scheme,
             self.scales,
+            self.thin,
         )
 
     @property
@@ -183,6 +202,13 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The rows in memory of A, of the whole of B or of C, and their length."""
         return x.stored_shape(self.shape._replace(n=self.columns) if x.name == "c" else self.shape)
 
+    def matrices(self, name: str, memory: View, sizes: Mapping[str, int]) -> View:
+        """A, the whole of B or C, by batch, row and column, if it starts at `memory` and has the strides in `sizes`."""
+        ld, x = sizes[f"ld{name}"], self.operand(name)
+        rows, length = self.stored_shape(x)
+        sides, strides = ((rows, length), (ld, 1)) if x.row_major else ((length, rows), (1, ld))
+        return memory.window(0, (self.batch, *sides), (sizes[f"stride_{name}"], *strides))
+
     @property
     def itemsize(self) -> int:
         return ITEMSIZE[self.dtype]
@@ -204,7 +230,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def accumulator(self) -> str:
-        return "float64" if "float64" in self.dtypes else "float32"
+        return "float64" if "float64" in (self.real_dtype, *self.dtypes) else "float32"
 
     @property
     def has_integer_sums(self) -> bool:
@@ -214,11 +240,11 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def for_tensor_cores(self) -> bool:
         """Tensor cores would change float32's results, so they serve it only in a precision that allows that."""
-        return (self.dtype, self.precision) != ("float32", "ieee")
+        return (self.real_dtype, self.precision) != ("float32", "ieee")
 
     @property
     def flops(self) -> float:
-        return 2.0 * self.batch * self.m * self.n * self.k
+        return (8.0 if self.is_complex else 2.0) * self.batch * self.m * self.n * self.k
 
     @property
     def array_bytes(self) -> Sequence[int]:
@@ -228,7 +254,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def sizes(self) -> dict[str, int]:
-        sizes = self.shape._asdict()
+        sizes = self.shape._asdict() | dict.fromkeys(CONJUGATIONS * self.is_complex, 0)
         for x in self.operands:
             rows, length = self.stored_shape(x)
             if x.name == "b" and self.quantized:  # One matrix serves the whole batch.
@@ -261,8 +287,37 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         dtypes = dtype, dtype, self.dtypes[2]
         return FusedProblem(**asdict(plain), dtypes=dtypes, epilogue=self.epilogue, b_parts=self.b_parts)
 
+    @property
+    def expanded(self) -> str:
+        """The factor of a complex product whose elements become 2×2 real blocks, if any. See `embedding`."""
+        return "b" if not self.thin else "a" if self.thin == "m" and self.operand("b").k_major else ""
+
+    @property
+    def _real_layout(self) -> str:
+        return {"b": "row,row", "a": "row,col", "": "col,row"}[self.expanded]
+
+    def is_copied(self, factor: Operand) -> bool:
+        """Whether the real product reads a copy of this complex factor."""
+        wanted = self._real_layout.split(",")[factor.name == "b"]
+        return factor.name == self.expanded or factor.row_major != (wanted == "row")
+
+    def real_shape(self, shape: Shape) -> Shape:
+        undoubled = {"b": "m", "a": "n", "": "k"}[self.expanded]
+        return shape._replace(**{side: 2 * getattr(shape, side) for side in "mnk" if side != undoubled})
+
+    @property
+    def real(self) -> "GemmProblem":
+        """The real product that computes a complex one. Whatever it has in a workspace is aligned."""
+        a, b, _ = self.operands
+        staged = {"a": self.is_copied(a), "b": self.is_copied(b), "c": self.thin}
+        aligned = "".join(x for x in "abc" if staged[x] or x in self.aligned)
+        shape, weights = self.real_shape(self.shape), self.weights and not staged["b"]
+        return GemmProblem(*shape, self.real_dtype, self.precision, self._real_layout, aligned, weights)
+
     def distance(self, other: "GemmProblem") -> float:
-        """A narrow problem may be served by a kernel for its unpacked operands, but not the other way round."""
+        """A narrow or complex problem may take a kernel for the product after its passes, but not the reverse."""
+        if self.is_complex and not other.is_complex:
+            return self.real.distance(other)
         if self.is_narrow and not other.is_narrow:
             return 2.0 + self.unpacked.distance(other) if self.can_unpack else math.inf
         alike = self.itemsize == other.itemsize == 2 and self.quantized == other.quantized  # They run the same kernels.
@@ -271,7 +326,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         doublings = sum(abs(math.log2(mine / theirs)) for mine, theirs in zip(self.shape, other.shape, strict=True))
         doublings += 1.0 * (self.scheme != other.scheme)
         doublings += 0.5 * (self.dtype != other.dtype) + 0.25 * (self.activation != other.activation)
-        doublings += 2.0 * (self.weights != other.weights)
+        doublings += 2.0 * (self.weights != other.weights) + 4.0 * (self.thin != other.thin)
         return doublings + 4.0 * (self.layout != other.layout) + len(set(self.aligned) ^ set(other.aligned))
 
 
@@ -318,7 +373,19 @@ def problem_of_call(
     layout = ",".join("row" if storage.row_major else "col" for storage in stored[:2])
     described = zip("abc", dtypes, stored, offsets, strict=True)
     aligned = "".join(x for x, dtype, storage, offset in described if storage.aligned(offset, ITEMSIZE[dtype]))
-    return GemmProblem(*shape, dtype_of_problem(dtypes[0]), precision, layout, aligned, False, "", *scheme)
+    thin = thin_side(shape, stored[0].row_major) if dtypes[0] in REAL_DTYPE else ""
+    return GemmProblem(*shape, dtype_of_problem(dtypes[0]), precision, layout, aligned, False, "", *scheme, thin)
+
+
+def thin_side(shape: Shape, a_is_row_major: bool) -> str:
+    """The side of a complex product that is so short that copying the large factor would cost more than a pass over C.
+
+    A row-major A is never copied, so with that only M counts.
+    """
+    m, n, k, batch = shape
+    sides = [("m", m, n)] + [("n", n, m)] * (not a_is_row_major)
+    large = (side for side in sides if batch * side[2] * k >= LEAST_THIN_ELEMENTS)
+    return next((name for name, short, long in large if THIN_RATIO * short <= min(long, k)), "")
 
 
 def dense_problem(

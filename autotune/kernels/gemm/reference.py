@@ -19,7 +19,7 @@ from autotune.kernels.harness import ColdOperand, Harness, Launcher
 
 ROUNDOFF = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
 _INPUT_ROUNDOFF = {"ieee": 0.0, "split": 2.0**-22, "tf32": 2.0**-11}
-_CHOICES = 2**14  # distinct values that an operand is drawn from
+CHOICES = 2**14  # distinct values that an operand is drawn from
 _SAMPLED_TERMS = 2**19  # of A, and of B, that the host reads for its reference
 _PERIODS = Shape(m=31, n=37, k=4093, batch=3)  # primes, which no tile divides
 _EPILOGUE_ROUNDINGS = 16  # OpenCL allows `erfc` and `pow` that many
@@ -55,21 +55,18 @@ class GemmHarness(Harness):
             self.operands[aux.name] = self.guarded(self._elements(aux.name), aux.dtype, int(not aux.aligned))
         self._place_parts()
         random = np.random.default_rng(0)
-        # Integers thin out as K grows, so that results stay ten deviations below what C holds exactly.
-        density = min(1.0, 1 / ROUNDOFF[problem.dtypes[2]] / (50 * math.sqrt(problem.k)))
-        integers = random.choice([-3, -2, -1, 1, 2, 3], _CHOICES // 2) * (random.random(_CHOICES // 2) < density)
-        self._integers = self._choices(integers)
-        self._randoms = self._choices(random.standard_normal(_CHOICES // 2))
+        self._integers = self._choices(exact_integers(random, problem.dtypes[2], problem.k))
+        self._randoms = self._choices(random.standard_normal(CHOICES // 2))
         if problem.epilogue.is_linear:
-            self._weights = self.send(random.integers(2**32, size=_CHOICES, dtype=np.uint32) | 1, "uint32")
+            self._weights = self.send(random.integers(2**32, size=CHOICES, dtype=np.uint32) | 1, "uint32")
             self._fill("ab", self._integers)
             self._column_weights = self.context.empty(self.stream, (problem.n,), "uint32")
             self.fill(self._column_weights, self._weights)
             self._column_weights = self._column_weights.window(0, (problem.batch, problem.n), (0, 1))
             self._checksums = self.fetch_bits(self._project("a", self._project("b", self._column_weights)))
         self._fill(["a", "b", *self._aux], self._randoms)
-        a = self.fetch(self._sample(self.matrices("a"), 0, 1))
-        factors = [self.fetch(self._sample(b, 0, 2)) for b in self._factors()]
+        a = self.fetch(sample(self.matrices("a"), self.problem.k, 0, 1))
+        factors = [self.fetch(sample(b, self.problem.k, 0, 2)) for b in self._factors()]
         self._products = [product(a, b) for b in factors]
         self._typical = max(math.sqrt(product(a**2, factors[-1] ** 2).sum()), norm(self._products[-1]))
 
@@ -105,10 +102,7 @@ class GemmHarness(Harness):
         if aux := self._aux.get(name):
             shape = (problem.batch, 1 if aux.one_row else problem.m, problem.columns)
             return self.operands[name].window(0, shape, [self.sizes[stride] for stride in aux.strides])
-        ld, stride, x = self.sizes[f"ld{name}"], self.sizes[f"stride_{name}"], problem.operand(name)
-        rows, length = problem.stored_shape(x)
-        sides, strides = ((rows, length), (ld, 1)) if x.row_major else ((length, rows), (1, ld))
-        return self.operands[name].window(0, (problem.batch, *sides), (stride, *strides))
+        return problem.matrices(name, self.operands[name], self.sizes)
 
     def _parts(self, name: str) -> list[View]:
         whole, edges = self.matrices(name), itertools.pairwise([*self.problem.part_starts, self.problem.n])
@@ -216,28 +210,35 @@ class GemmHarness(Harness):
         given = {**aux, **dict(zip(epilogue.scalars, scalars, strict=True)), GATE: scalars[0] * products[0]}
         return np.broadcast_to(epilogue.reference(products[-1], c, given), products[-1].shape)
 
-    def _sample(self, view: View, *axes: int) -> View:
-        """Evenly spaced elements along those axes, ending at the last."""
-        most = min(32, max(2, _SAMPLED_TERMS // self.problem.k))
-        offset, shape, strides = 0, list(view.shape), list(view.strides)
-        for axis in axes:
-            shape[axis] = min(view.shape[axis], most if axis else 2)
-            skip = max(1, ((view.shape[axis] - 1) // max(1, shape[axis] - 1) - 1) | 1)
-            offset += (view.shape[axis] - 1 - (shape[axis] - 1) * skip) * strides[axis]
-            strides[axis] *= skip
-        return view.window(offset, shape, strides)
-
     def error(self, launch: Launcher, beta: float = 0.25) -> float:
         epilogue = self.problem.epilogue
         alpha = -0.5 if epilogue.is_linear else curving_alpha(self._products[-1])
         scalars = (alpha, beta := 0.0 if epilogue.is_gated else beta, *self.scalars[2:])
         self._fill([*"abc", *self._aux], self._randoms)
-        aux = {name: self.fetch(self._sample(self.matrices(name), 0, 1, 2)) for name in self._aux}
-        before = self.fetch(sample := self._sample(self.matrices("c"), 0, 1, 2))
+        aux = {name: self.fetch(sample(self.matrices(name), self.problem.k, 0, 1, 2)) for name in self._aux}
+        before = self.fetch(of_c := sample(self.matrices("c"), self.problem.k, 0, 1, 2))
         self._run(launch, scalars)
         expected = self._expected(self._products, before, scalars, aux)
         scale = math.hypot(alpha * self._typical, beta * norm(before))
-        return norm(self.fetch(sample) - expected) / (scale if epilogue.is_linear else max(scale, norm(expected)))
+        return norm(self.fetch(of_c) - expected) / (scale if epilogue.is_linear else max(scale, norm(expected)))
+
+
+def sample(view: View, k: int, *axes: int) -> View:
+    """Evenly spaced elements along those axes, ending at the last."""
+    most = min(32, max(2, _SAMPLED_TERMS // k))
+    offset, shape, strides = 0, list(view.shape), list(view.strides)
+    for axis in axes:
+        shape[axis] = min(view.shape[axis], most if axis else 2)
+        skip = max(1, ((view.shape[axis] - 1) // max(1, shape[axis] - 1) - 1) | 1)
+        offset += (view.shape[axis] - 1 - (shape[axis] - 1) * skip) * strides[axis]
+        strides[axis] *= skip
+    return view.window(offset, shape, strides)
+
+
+def exact_integers(random: np.random.Generator, dtype: str, k: int) -> np.ndarray:
+    """They thin out as K grows, so that sums of products stay ten deviations below what `dtype` holds exactly."""
+    density = min(1.0, 1 / ROUNDOFF[dtype] / (50 * math.sqrt(k)))
+    return np.asarray(random.choice([-3, -2, -1, 1, 2, 3], CHOICES // 2) * (random.random(CHOICES // 2) < density))
 
 
 def _seed(name: str) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.kernels.expr import Expr, Number
-from autotune.kernels.gemm import gate, unpacking
+from autotune.kernels.gemm import embedding, gate, unpacking
 from autotune.kernels.gemm.epilogue import strided_arguments
 from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape, conversions, part_names
 from autotune.kernels.gemm.problem import GemmProblem
@@ -23,6 +23,7 @@ class GemmVariant(Variant):
 
     Where the variant does not fuse a gate, `problem` is the second of `gate.halves`, and `unfused` is the whole.
     Where passes prepare narrow operands, `problem` is the product after them, and `narrow` is the one that was posed.
+    Where the product is complex, `problem` is the real one that computes it, and `complex` is the one that was posed.
     """
 
     problem: GemmProblem
@@ -33,7 +34,8 @@ class GemmVariant(Variant):
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
         posed, problem = problem, self.as_read(problem)
         super().__init__(device, problem, values)
-        self.narrow = None if problem is posed else posed
+        self.narrow = posed if posed.is_narrow and problem is not posed else None
+        self.complex = posed if posed.is_complex and problem is not posed else None
         self.unfused = problem if problem.epilogue.is_gated and not self.fuses_gate else None
         if self.unfused:
             self.problem = gate.halves(problem)[1]
@@ -43,6 +45,8 @@ class GemmVariant(Variant):
     @classmethod
     def as_read(cls, problem: GemmProblem) -> GemmProblem:
         """The product that the mainloop computes. Unless a variant reads narrow operands, a pass unpacks them."""
+        if problem.is_complex:
+            return problem.real
         return unpacking.with_rounded_rows(problem).unpacked if problem.is_narrow else problem
 
     @property
@@ -65,17 +69,22 @@ class GemmVariant(Variant):
         return bool(self.suits_shape(self.problem.shape))
 
     def suits_expr(self) -> Number:
-        return self.suits_shape(gate.HALF_SHAPE if self.unfused else ANY_SHAPE)
+        suits = self.suits_shape(gate.HALF_SHAPE if self.unfused else ANY_SHAPE)
+        return embedding.in_real_sides(self.complex, suits) if self.complex else suits
 
     def estimate(self) -> Number:
         product = self.seconds(self.problem.shape) * (2 if self.unfused else 1)
-        return self._after_passes(product, (self.narrow or self.problem).shape)
+        return self._after_passes(product, (self.narrow or self.complex or self.problem).shape)
 
     def estimate_expr(self) -> Number:
         product = 2 * self.seconds(gate.HALF_SHAPE) if self.unfused else self.seconds(ANY_SHAPE)
-        return self._after_passes(product, ANY_SHAPE)
+        return self._after_passes(
+            embedding.in_real_sides(self.complex, product) if self.complex else product, ANY_SHAPE
+        )
 
     def _after_passes(self, product: Number, shape: Shape) -> Number:
+        if self.complex:
+            return product + embedding.seconds(self.device, self.complex, shape)
         if not self.narrow:
             return product
         return product + unpacking.seconds(self.device, self.narrow, shape, unpacks=self.unpacks)
@@ -143,6 +152,8 @@ class GemmVariant(Variant):
         )
         if self.unfused:
             plan = gate.in_sequence(self.unfused, self._for_gate(self.unfused).plan(), plan)
+        if self.complex:
+            return embedding.with_passes(self.complex, plan, self.values.get("early_start", 0))
         if not self.narrow:
             return plan
         return unpacking.with_passes(self.narrow, self.as_read(self.narrow), plan, self.row_threads)
