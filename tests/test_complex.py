@@ -87,6 +87,12 @@ def test_inf_and_nan_come_out_as_from_four_real_products(device, way):
         np.testing.assert_array_equal(out.imag, 2 * (ri + ir))
 
 
+def test_an_imaginary_part_that_rounds_to_zero_leaves_a_real_scalar(device):
+    (a, b), old = factors("usual"), gaussian((37, 29), seed=2)
+    out = autotune.gemm(a, b, old.copy(), alpha=2 + 1e-60j, beta=3 + 1e-60j, device=device)
+    np.testing.assert_array_equal(out, 2 * a @ b + 3 * old)
+
+
 def test_nothing_to_sum(device):
     a, b, old = np.full((5, 4), np.nan, "complex64"), np.full((4, 3), np.nan, "complex64"), gaussian((5, 3))
     np.testing.assert_array_equal(autotune.gemm(a, b, old.copy(), alpha=0, beta=2j, device=device), 2j * old)

@@ -31,10 +31,12 @@ _MOST_BLOCKS = 2**22  # The threads loop over what is left.
 
 
 def plan_scalars(problem: GemmProblem, alpha: complex, beta: complex) -> tuple[float, ...]:
-    """The real product applies a scalar only if that is real, and its result is C. Otherwise a pass does."""
-    adds_first = beta.imag or problem.epilogue.operands
-    own = (1.0, 0.0) if problem.thin else (1.0 if alpha.imag else alpha.real, 1.0 if adds_first else beta.real)
-    return *own, alpha.real, alpha.imag, beta.real, beta.imag
+    """The real product's alpha and beta, and then the passes'. Whichever does not apply a scalar has 1 for it."""
+    if problem.thin:
+        return 1.0, 0.0, alpha.real, alpha.imag, beta.real, beta.imag
+    own_alpha, alpha = (1.0, alpha) if alpha.imag else (alpha.real, 1.0)
+    own_beta, beta = (1.0, beta) if beta.imag or problem.epilogue.operands else (beta.real, 1.0)
+    return own_alpha, own_beta, alpha.real, alpha.imag, beta.real, beta.imag
 
 
 def in_real_sides(problem: GemmProblem, expression: Number) -> Number:
