@@ -97,7 +97,7 @@ def test_nothing_to_sum(device):
     a, b, old = np.full((5, 4), np.nan, "complex64"), np.full((4, 3), np.nan, "complex64"), gaussian((5, 3))
     np.testing.assert_array_equal(autotune.gemm(a, b, old.copy(), alpha=0, beta=2j, device=device), 2j * old)
     np.testing.assert_array_equal(autotune.gemm(a[:, :0], b[:0], old.copy(), alpha=1j, beta=2, device=device), 2 * old)
-    np.testing.assert_array_equal(autotune.gemm(a, b, old * np.nan, alpha=0j, device=device), 0 * old)
+    np.testing.assert_array_equal(autotune.gemm(a, b, old * np.nan, alpha=np.array(0j), device=device), 0 * old)
     assert autotune.gemm(a[:0], b, device=device).shape == (0, 3)
 
 

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
-from numbers import Complex
 from pathlib import Path
 from typing import Any
 
@@ -99,15 +98,15 @@ def gemm(
 
 
 def _scalars(alpha: Any, beta: Any, a: Array, out: Array) -> tuple[complex, complex]:
+    are_real = (type(alpha) in (int, float) and type(beta) in (int, float)) or not is_complex(a)
+    number, refused = (float, str | np.complexfloating) if are_real else (complex, str)
     try:
-        if isinstance(alpha, str | np.complexfloating) or isinstance(beta, str | np.complexfloating):
+        if isinstance(alpha, refused) or isinstance(beta, refused):
             raise TypeError
-        alpha, beta = float(alpha), float(beta)
+        alpha, beta = number(alpha), number(beta)
     except (TypeError, ValueError, OverflowError):
-        if not (is_complex(a) and isinstance(alpha, Complex) and isinstance(beta, Complex)):
-            wanted = "numbers" if is_complex(a) else "real numbers"
-            raise OperandTypeError(f"alpha and beta must be {wanted}; got {alpha!r} and {beta!r}") from None
-        alpha, beta = complex(alpha), complex(beta)
+        wanted = "real numbers" if are_real else "numbers"
+        raise OperandTypeError(f"alpha and beta must be {wanted}; got {alpha!r} and {beta!r}") from None
     if beta and out is None:
         raise InputError("beta scales `out`, and there is none")
     return alpha, beta
