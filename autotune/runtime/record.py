@@ -27,8 +27,8 @@ from autotune.paths import replace_file
 _FIRST_COLUMNS = ("family", "m", "n", "k", "size", "batch", "inner", "dtype", "precision", "layout", "aligned")
 # These follow the count, so a row that ends before them keeps its meaning.
 _LATER_COLUMNS = ("weights", "activation", "quantized", "group", "zero_point", "activations")
-_FIRST_HEADER = ",".join([*_FIRST_COLUMNS, "count"])
-_HEADER = ",".join([_FIRST_HEADER, *_LATER_COLUMNS])
+FIRST_HEADER = ",".join([*_FIRST_COLUMNS, "count"])
+HEADER = ",".join([FIRST_HEADER, *_LATER_COLUMNS])
 _COUNT = len(_FIRST_COLUMNS)  # the count's place in a row
 _LOCK_SECONDS = 10
 _Cells = tuple[str, ...]  # all but the count
@@ -111,14 +111,14 @@ class _Recorder:
             file.seek(max(0, (size := file.tell()) - 1))
             ended = file.read(1) in (b"", b"\n")
             file.seek(0)
-            header = file.readline(2 * len(_HEADER)).decode("utf-8-sig").strip()
-            if size and header not in (_HEADER, _FIRST_HEADER):
+            header = file.readline(2 * len(HEADER)).decode("utf-8-sig").strip()
+            if size and header not in (HEADER, FIRST_HEADER):
                 raise ValueError("it holds something else")
-            start = f"{_HEADER}\n" if not size else "" if ended else "\n"
-            if header != _FIRST_HEADER:
+            start = f"{HEADER}\n" if not size else "" if ended else "\n"
+            if header != FIRST_HEADER:
                 file.write((start + rows).encode())
                 return
-        widened = self._path.read_bytes().replace(_FIRST_HEADER.encode(), _HEADER.encode(), 1)
+        widened = self._path.read_bytes().replace(FIRST_HEADER.encode(), HEADER.encode(), 1)
         self._replace(widened + (start + rows).encode())
 
     def _join(self) -> None:
@@ -130,7 +130,7 @@ class _Recorder:
                 cells = row + [""] * (len(header) - len(row))
                 count = int(cells.pop(_COUNT))
                 totals[tuple(cells)] += count
-            self._replace(f"{_HEADER}\n{_text(dict(totals.most_common()))}".encode())
+            self._replace(f"{HEADER}\n{_text(dict(totals.most_common()))}".encode())
 
     def _replace(self, contents: bytes) -> None:
         mode = self._path.stat().st_mode
