@@ -29,6 +29,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) { return snprintf(name, length, "Fake"), CUDA_SUCCESS; }
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   return memcmp(image, "\177ELF", 4) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
 }

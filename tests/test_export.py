@@ -199,7 +199,7 @@ def test_a_sub_buffer_overlaps_its_parent(exported):
     a, inside, beside = (Buffer(buffer.int_ptr, 0) for buffer in (whole, *parts))
     for c, ld, status, words in [
         (inside, 8, BAD_ARGUMENT, b"C overlaps A or B"),
-        (beside, 7, BAD_ARGUMENT, b""),
+        (beside, 7, BAD_ARGUMENT, b"lda is 7, and must be at least 8"),
         (beside, 8, OK, b""),
     ]:
         assert program.gemm("sgemm", LAYOUTS[0], (8, 8, 8), [a, a, c], [ld] * 3) == status

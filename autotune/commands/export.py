@@ -31,13 +31,20 @@ def export(
         list[str] | None,
         typer.Option(help=f"For gemm: more functions, as bias+gelu,swiglu. Each joins some of {', '.join(WORDS)}."),
     ] = None,
+    blas: Annotated[
+        bool, typer.Option("--blas", help="For gemm: also libautotune_blas.so, for programs that call a BLAS.")
+    ] = False,
     run: o.LocalOptions,
 ) -> None:
     """Write the kernels and their dispatch as a C project that needs no Python."""
     commands = commands_for(family_named(family))
     if epilogue and not commands.exports_epilogues:
         raise InputError(f"--epilogue is for {families_with('exports_epilogues')}")
-    own = {"fusions": [Fusion.parse(text) for text in ",".join(epilogue).split(",")]} if epilogue else {}
+    if blas and not commands.exports_blas:
+        raise InputError(f"--blas is for {families_with('exports_blas')}")
+    own: dict[str, Any] = {"blas": True} if blas else {}
+    if epilogue:
+        own["fusions"] = [Fusion.parse(text) for text in ",".join(epilogue).split(",")]
     if folder.exists() and not folder.is_dir():
         raise InputError(f"-o takes a folder, and {folder} is a file")
     device = _device(commands.family, run.device, target, dialect_named(language))
@@ -56,6 +63,8 @@ def export(
         name = contents.stem
         print(f"Wrote the {device.dialect} kernels for {device.name}, and their dispatch, to {folder}.")
         print(f"autotune_{name}.h declares the calls, and CMakeLists.txt builds them with example_{name}.c.")
+        if blas:
+            print("It also builds libautotune_blas.so. Run autotune_blas_measure once, so that it knows what to take.")
 
 
 def _device(family: Family[Any], request: str | None, target: str | None, language: str | None) -> Device:

@@ -43,6 +43,7 @@ class FamilyCommands:
     held_out: ClassVar[HeldOutRange | None] = None
     explains_sweeps: ClassVar[bool] = False  # whether `explain` below also takes `sweep` and `pins`
     exports_epilogues: ClassVar[bool] = False  # whether `export` below also takes `fusions`
+    exports_blas: ClassVar[bool] = False  # whether it also takes `blas`
     explain_targets: Callable[[Sequence[str], Any], Findings] | None = None  # implements `explain --target`
 
     def __init__(self, family: Family[Any]) -> None:

@@ -12,6 +12,7 @@ from autotune.commands.options import ProblemOptions, RunOptions, SearchOptions
 from autotune.commands.shape_lists import ShapeList
 from autotune.commands.tuning import run_tuning
 from autotune.errors import InputError
+from autotune.export.blas import blas_contents, with_usual_types
 from autotune.export.families import Contents, gemm_contents
 from autotune.export.fusion import Fusion
 from autotune.formats.shapes import Row
@@ -72,7 +73,7 @@ class GemmCommands(FamilyCommands):
     chart_axes = ChartAxes(lambda p: {"M": p.m, "N": p.n, "K": p.k, "batch": p.batch})
     shape_list = ShapeList(("m", "n", "k"), _OPTIONAL_COLUMNS, _row_problem)
     held_out = HeldOutRange(dimensions=3, min_side=16, max_gpu_side=8192, max_cpu_side=1024)
-    explains_sweeps = exports_epilogues = True
+    explains_sweeps = exports_epilogues = exports_blas = True
 
     @classmethod
     def tune(cls, search: SearchOptions, options: _Options, run: RunOptions) -> None:
@@ -115,16 +116,26 @@ class GemmCommands(FamilyCommands):
             raise InputError("`explain` takes neither quantized weights nor eight-bit products, which `bench` times")
         return explain_gemm(setup, problem, deadline, **options)
 
-    def export(self, setup: Setup, options: ProblemOptions, fusions: Sequence[Fusion] = ()) -> Contents:
+    def export(
+        self, setup: Setup, options: ProblemOptions, fusions: Sequence[Fusion] = (), blas: bool = False
+    ) -> Contents:
         """`--activation` adds a function, and each serves any weights and alignment, so none narrows the dtypes."""
         named = Fusion.tuned_with(GEMM.problem(2, activation=options.activation))
         options = options._replace(weights=None, activation=None, aligned=None)
         if E5M2 in (options.dtype or "").lower():
             raise InputError(f"an export's float8 is e4m3; {E5M2} is multiplied only from Python")
-        problems = self.problems_to_export(setup, options, filters=set())
+        if blas and not options.dtype:  # It has all of the BLAS's types, whatever else was tuned.
+            named_problems = self.problems_to_export(setup, options, filters=set()) if options.given() else []
+            problems = with_usual_types(setup.device, named_problems)
+        else:
+            problems = self.problems_to_export(setup, options, filters=set())
         if options.given() and any(problem.quantized for problem in problems):
             raise InputError("an export has no weight-only products; quantized weights are multiplied only from Python")
         if count := sum(bool(entry.problem.quantized) for entry in Table(setup.root, setup.device.key, GEMM).read()):
             output.note(f"An export has no weight-only products, so the entries for them ({count}) are passed over.")
         problems = [problem for problem in problems if not problem.quantized] or [GEMM.problem(1)]
-        return gemm_contents(setup.device, setup.root, problems, [named, *fusions])
+        if not blas:
+            return gemm_contents(setup.device, setup.root, problems, [named, *fusions])
+        return blas_contents(
+            setup.device, setup.root, problems, [named, *fusions], (options.precision or "ieee").lower()
+        )

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import hashlib
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.backends.worker import Worker
+from autotune.errors import InputError
 from autotune.export import c_text
 from autotune.export.c_text import braced
 from autotune.export.formulas import Formulas
@@ -19,9 +20,11 @@ from autotune.kernels.expr import Number
 from autotune.kernels.family import Family
 from autotune.kernels.plan import CHUNK, Argument, Constant, Integer, Launch, Plan, Pointer, Scalar, TensorMap
 from autotune.kernels.space import Config, Variant, fingerprint, format_config
+from autotune.paths import resource
 from autotune.search.builder import compile_plans
 from autotune.store.dispatch import selector_for, usable_state
-from autotune.store.selector import without_sizes
+from autotune.store.entries import same_tools
+from autotune.store.selector import TunedEntry, without_sizes
 
 # The lengths of the host code's fixed arrays.
 LIMITS = {"ARRAYS": 24, "ARGUMENTS": 64, "TENSOR_MAPS": 6, "NUMBERS": 256, "CANDIDATES": 5, "SIZES": 32, "OPTIONS": 64}
@@ -50,8 +53,11 @@ class Catalogue:
         pool = f"/* Each line of the kernels, once. */\nstatic const char *const text[] = {{\n{lines}}};\n"
         return "\n".join([pool, str(self._formulas), str(self.definitions)])
 
-    def selector(self, problem: Any) -> str:
-        """Defines the selector for a problem's form, with the defaults behind it, and gives its address."""
+    def selector(self, problem: Any, keeps: Callable[[Any], bool] | None = None) -> str:
+        """Defines the selector for a problem's form, with the defaults behind it, and gives its address.
+
+        With `keeps`, an entry that is not the user's own is left out unless that is true of its problem.
+        """
         family, device = self.family, self.device
         selector = selector_for(family, device, problem, self.root)
         candidates: list[str] = []
@@ -65,9 +71,12 @@ class Catalogue:
                 candidates.append(braced(formula, self.variant(variant, selector.unsized)))
             return indices[key]
 
-        entries, exported = [], [e for e in selector.entries if e.candidates and e.entry.config["variant"] != _WALK]
-        if device.id != "target":  # Each borrowed entry is checked, and would otherwise wait for its own build.
-            unchecked = (e for e in exported if e.borrowed and e.entry.identity not in self.stale)
+        own = selector.tables[0] if self.root != resource("tuned") else []
+        kept = (e for e in selector.entries if not keeps or keeps(e.entry.problem) or e.entry in own)
+        entries, exported = [], [e for e in kept if e.candidates and e.entry.config["variant"] != _WALK]
+        if device.id != "target":  # Each of these entries is checked, and would otherwise wait for its own build.
+            foreign = (e for e in exported if e.borrowed or not same_tools(device, e.entry))
+            unchecked = (e for e in foreign if e.entry.identity not in self.stale)
             plans = (family.plan(device, e.entry.problem, e.config) for e in unchecked if e.config)
             compile_plans(device, filter(None, plans))
         with contextlib.closing(Worker()) as worker:
@@ -81,7 +90,7 @@ class Catalogue:
             entries.append(braced(sizes, tuned.form_gap, tuned.scale, bool(state), braced(*own), len(own)))
         forms = {i: without_sizes(family, e.entry.problem) for i, e in enumerate(exported) if e.needs_no_prediction}
         exact = [i for stored in family.stored_forms(selector.unsized) for i, form in forms.items() if form == stored]
-        exact = sorted((i for i in exact if exported[i].suits_form), key=lambda i: bool(exported[i].borrowed))
+        exact = sorted((i for i in exact if _suits_form(exported[i])), key=lambda i: bool(exported[i].borrowed))
         listed = (
             family.listed_defaults(device, selector.unsized, v, first_only=selector.has_candidates)
             for v in family.variants
@@ -153,6 +162,14 @@ class Catalogue:
             fields = self.definitions.array("const char *", "base64", pieces), len(content)
             self._tables[constant] = self.definitions.one("autotune_table", "table", braced(*fields))
         return self._tables[constant]
+
+
+def _suits_form(tuned: TunedEntry) -> bool:
+    """An entry's size may be impossible in the form, as an odd width is under a gate."""
+    try:
+        return tuned.suits_form
+    except InputError:
+        return False
 
 
 def _numbers(argument: Argument) -> Iterator[Number]:

@@ -1,7 +1,7 @@
 """What each family puts in an export: its catalogue, and the values for its templates."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -35,6 +35,7 @@ _LETTERS = {"float32": "s", "float64": "d", "float16": "h", "bfloat16": "b", "in
 _ALIGNED = ["".join(name for bit, name in enumerate("abc") if mask >> bit & 1) for mask in range(8)]
 _NO_TREE = "f" * 16
 _MAX_TABLE_BYTES = 2**28
+_LEAST_BLAS_FLOPS = 2**29  # of a shipped entry that a BLAS keeps; copies dwarf the kernel of a smaller product
 
 
 class Contents(NamedTuple):
@@ -42,6 +43,7 @@ class Contents(NamedTuple):
     values: dict[str, Any]  # for the family's templates
     extra_sources: tuple[str, ...] = ()  # its C templates, besides those that every family has
     own_name: str = ""  # of a user's kernel, as C can spell it
+    further_files: Mapping[str, str] = {}  # templates, by the names of their files
 
     @property
     def stem(self) -> str:
@@ -64,15 +66,24 @@ class GemmFunction(NamedTuple):
         return not (self.fusion.gated or self.problem.is_narrow)
 
     @property
+    def batchings(self) -> list[bool]:
+        """For each of its entry points, whether that takes a strided batch. Scales and epilogues have no such one."""
+        return [False] if self.fusion.words else [False, True]
+
+    @property
     def sums_in_int32(self) -> bool:
         return self.problem.dtype == "int8" and not self.problem.group
 
 
 def gemm_contents(
-    device: Device, root: Path, problems: Sequence[GemmProblem], fusions: Sequence[Fusion] = ()
+    device: Device,
+    root: Path,
+    problems: Sequence[GemmProblem],
+    fusions: Sequence[Fusion] = (),
+    for_blas: Collection[str] = (),
 ) -> Contents:
     """Exports every size, layout and alignment in the problems' dtypes and precisions: plain, with the problems' own
-    activations, and with each of `fusions`."""
+    activations, and with each of `fusions`. The functions named in `for_blas` get only what a BLAS needs."""
     for fusion in fusions:
         if not any(map(fusion.forms_for, problems)):
             raise InputError(f"a {fusion.result} result is for {RESULTS[fusion.result]}; name them with --dtype")
@@ -86,15 +97,35 @@ def gemm_contents(
     catalogue, functions = Catalogue(GEMM, device, root, operands, sizes), []
     for dtype, precision, fusion in wanted:
         blank = fusion.applied(plain := GemmProblem(1, 1, 1, 1, dtype, precision, aligned=""))
-        selectors = [
-            catalogue.selector(fusion.applied(replace(plain, weights=weights, layout=layout, aligned=aligned)))
-            for weights, layout, aligned in itertools.product((False, True), LAYOUTS, _ALIGNED)
-        ]
-        name = "_".join([f"{_LETTERS[dtype]}gemm", *[precision] * (precision != "ieee"), *fusion.words])
+        name = gemm_function_name(dtype, precision, fusion)
+        selectors = _gemm_selectors(catalogue, plain, fusion, for_blas=name in for_blas)
         simplest = GEMM.variant(device, blank, {"variant": (EightBit if blank.is_narrow else Naive).name})
         functions.append(GemmFunction(name, fusion, blank, selectors, catalogue.variant(simplest, blank)))
     values = {"products": functions, "operands": operands, "sizes": sizes, "block": BLOCK, "max_int8_k": MAX_INT8_K}
+    values["operand_names"] = [[_argument_name(x, flipped=flipped) for x in operands] for flipped in (False, True)]
     return Contents(catalogue, values)
+
+
+def gemm_function_name(dtype: str, precision: str, fusion: Fusion) -> str:
+    return "_".join([f"{_LETTERS[dtype]}gemm", *[precision] * (precision != "ieee"), *fusion.words])
+
+
+def _gemm_selectors(catalogue: Catalogue, plain: GemmProblem, fusion: Fusion, *, for_blas: bool) -> list[str]:
+    """A BLAS multiplies large, aligned copies. So it shares 8 selectors among the 64 forms, which still serve any call,
+    and leaves out the small entries that are not the user's own, each of which may need a build and a check."""
+    forms = list(itertools.product((False, True), LAYOUTS, _ALIGNED))
+    if for_blas:
+        forms = [(False, layout, aligned if aligned == "abc" else "") for _, layout, aligned in forms]
+    problems = [fusion.applied(replace(plain, weights=w, layout=layout, aligned=x)) for w, layout, x in forms]
+    keeps = (lambda p: p.batch == 1 and p.flops >= _LEAST_BLAS_FLOPS) if for_blas else None
+    selectors = {problem: catalogue.selector(problem, keeps) for problem in dict.fromkeys(problems)}
+    return [selectors[problem] for problem in problems]
+
+
+def _argument_name(operand: str, *, flipped: bool) -> str:
+    """The argument that a plan's operand is, or is half of. A column-major call flips A and B."""
+    first, *rest = operand.removeprefix("gate_").removesuffix("1").split("_")
+    return "_".join([{"a": "b", "b": "a"}.get(first, first) if flipped else first, *rest])
 
 
 def _gemm_names() -> tuple[list[str], list[str]]:
