@@ -99,10 +99,13 @@ class Program:
         self.context.synchronize(self.stream)
         return status
 
-    def gemm(self, name, layout, sides, arrays, lds, alpha=1, beta=0, short=0):
-        _, choice = gemm_choice(self.library, name, layout, sides, arrays, lds)
-        real = c_double if name == "dgemm" else c_float
-        a, b, c = zip(arrays, map(c_int64, lds), strict=True)
+    def gemm(self, name, layout, sides, arrays, lds, alpha=1, beta=0, short=0, strides=None, batch=None):
+        """With `strides` and a `batch`, it calls the function for a strided batch."""
+        real, choice = c_double if name == "dgemm" else c_float, Choice()
+        a, b, c = zip(arrays, *(map(c_int64, numbers) for numbers in filter(None, (lds, strides))), strict=True)
+        if strides:
+            name, c = f"{name}_strided_batched", (*c, c_int64(batch))
+        getattr(self.library, f"autotune_{name}_choose")(*layout, *map(c_int64, sides), *a, *b, *c, byref(choice))
         arguments = *layout, *map(c_int64, sides), real(alpha), *a, *b, real(beta), *c
         return self.call(name, *arguments, choice=choice, short=short)
 

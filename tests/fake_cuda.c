@@ -1,5 +1,6 @@
 /* A stand-in for NVIDIA's driver, which prints each launch. The variable of the environment that is named after a kernel
- * gives its arguments as letters: l for 64 bits, i for 32, f for a float, and t for a tensor map. */
+ * gives its arguments as letters: l for 64 bits, i for 32, f for a float, and t for a tensor map. Its memory is
+ * the host's, and starts as ones in float32. It refuses a copy with no context, out of bounds, or of pageable memory. */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,19 +8,50 @@
 
 #define DONE { return CUDA_SUCCESS; }
 CUresult cuInit(unsigned flags) DONE
-CUresult cuCtxPushCurrent(CUcontext context) DONE
-CUresult cuCtxPopCurrent(CUcontext *context) DONE
-CUresult cuDeviceGet(CUdevice *device, int ordinal) DONE
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) DONE
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) DONE
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) DONE
 CUresult cuGetErrorName(CUresult error, const char **name) DONE
-CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) DONE
 CUresult cuMemFree(CUdeviceptr address) DONE
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) DONE
 CUresult cuModuleUnload(CUmodule module) DONE
 CUresult cuStreamSynchronize(CUstream stream) DONE
 CUresult cuGetExportTable(const void **table, const CUuuid *id) { return CUDA_ERROR_NOT_SUPPORTED; } /* NVRTC asks */
+
+static __thread int contexts;
+static struct { size_t start, bytes; int pinned; } blocks[256];
+static int block_count;
+
+CUresult cuCtxPushCurrent(CUcontext context) { return contexts++, CUDA_SUCCESS; }
+CUresult cuCtxPopCurrent(CUcontext *context) { return contexts--, CUDA_SUCCESS; }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = 0, ordinal ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS; }
+
+static CUresult in_context(void) { return contexts == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return *stream = malloc(1), in_context(); }
+CUresult cuMemGetInfo(size_t *free, size_t *total) { return *free = *total = 1 << 30, in_context(); }
+
+static void *allocate(size_t bytes, int pinned) {
+  float *const block = aligned_alloc(256, bytes + 256 - bytes % 256);
+  for (size_t i = 0; i < bytes / sizeof *block; i++) block[i] = 1;
+  blocks[block_count].start = (size_t)block, blocks[block_count].bytes = bytes, blocks[block_count++].pinned = pinned;
+  return block;
+}
+
+static int is_allocated(size_t start, size_t bytes, int pinned) {
+  for (int i = 0; i < block_count; i++) {
+    if (blocks[i].pinned == pinned && start >= blocks[i].start && start + bytes <= blocks[i].start + blocks[i].bytes) return 1;
+  }
+  return 0;
+}
+
+static CUresult copy(void *to, const void *from, size_t bytes, int to_host) {
+  if (!is_allocated((size_t)to, bytes, to_host) || !is_allocated((size_t)from, bytes, !to_host)) return CUDA_ERROR_INVALID_VALUE;
+  return memcpy(to, from, bytes), in_context();
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) { return *address = (size_t)allocate(bytes, 0), in_context(); }
+CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) { return *address = allocate(bytes, 1), in_context(); }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) { return copy((void *)to, from, bytes, 0); }
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) { return copy(to, (void *)from, bytes, 1); }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
   *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? atoi(getenv("FAKE_MAJOR"))
@@ -63,7 +95,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
 }
 
 static CUresult print_arguments(CUfunction function, void **values) {
-  for (const char *kind = getenv((char *)function); *kind; kind++, values++) {
+  for (const char *kind = getenv((char *)function); kind && *kind; kind++, values++) {
     if (*kind == 't') printf(" %s", (char *)*values);
     if (*kind == 'f') printf(" %g", *(float *)*values);
     if (*kind == 'i') printf(" %d", *(int *)*values);

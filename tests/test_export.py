@@ -190,6 +190,41 @@ def test_gemm_on_blocks_of_one_matrix_and_on_nothing(exported):
     np.testing.assert_array_equal(program.get(view, whole), whole)
 
 
+@pytest.mark.parametrize("layout", [LAYOUTS[0], LAYOUTS[5], LAYOUTS[6]])
+@pytest.mark.parametrize("strides", [(96, 64, 128), (0, 67, 97), (101, 0, 96)])
+def test_a_strided_batch_is_exact_and_writes_nothing_else(exported, layout, strides):
+    program, (order, *transposes), sides = exported[2], layout, (12, 8, 8)
+    flats, views, lds = [integers(600, seed=seed) for seed in range(3)], [], []
+    for flat, shape, trans, stride in zip(
+        flats, [(12, 8), (8, 8), (12, 8)], [*transposes, PLAIN], strides, strict=True
+    ):
+        steps = (shape[1], 1) if (order == ROW_MAJOR) == (trans == PLAIN) else (1, shape[0])
+        views.append(np.lib.stride_tricks.as_strided(flat, (4, *shape), np.multiply((stride, *steps), 4)))
+        lds.append(max(steps))
+    on_device = list(map(program.put, flats))
+    assert program.gemm("sgemm", layout, sides, map(program.at, on_device), lds, 2, -1, strides=strides, batch=4) == OK
+    views[2][...] = 2 * views[0] @ views[1] - views[2]
+    np.testing.assert_array_equal(program.get(on_device[2], flats[2]), flats[2])
+
+
+def test_batches_may_interleave_but_not_overlap(exported):
+    program, stack = exported[2], integers((3, 8, 8))
+    view, other = program.put(stack), program.at(program.put(stack))
+    below, right, corner = (program.at(view, 4 * at) for at in (24, 3, 27))
+    for arrays, strides, batch, words in [
+        ([below, right, corner], (64, 64, 64), 3, b""),
+        ([below, right, corner], (64, 64, 64), 0, b""),
+        ([below, right, corner], (64, 64, 64), -1, b"batch is negative"),
+        ([below, right, corner], (64, -64, 64), 3, b"stride_b is negative"),
+        ([below, right, corner], (3, 64, 64), 3, b"C overlaps A or B"),
+        ([other, other, corner], (64, 64, 4), 3, b"stride_c is 4, so the matrices of c overlap"),
+    ]:
+        status = program.gemm("sgemm", LAYOUTS[0], (5, 5, 3), arrays, [8] * 3, -1, 1, strides=strides, batch=batch)
+        assert (status, program.library.autotune_message(program.handle)) == (BAD_ARGUMENT if words else OK, words)
+    stack[:, 3:, 3:] -= stack[:, 3:, :3] @ stack[:, :3, 3:]
+    np.testing.assert_array_equal(program.get(view, stack), stack)
+
+
 def test_a_sub_buffer_overlaps_its_parent(exported):
     program = exported[2]
     if program.on_cuda:
@@ -210,14 +245,17 @@ def test_gemm_refuses_what_it_cannot_do(exported):
     program, ones = exported[2], np.ones(40 * 9000, np.float32)
     views = [program.put(ones) for _ in range(3)]
     arrays, usual = list(map(program.at, views)), LAYOUTS[0]
-    for layout, sides, lds in [
-        (usual, (-1, 4, 4), (4, 4, 4)),
-        (usual, (4, 4, 4), (3, 4, 4)),
-        (usual, (2**62, 4, 4), (4, 4, 4)),
-        ((0, PLAIN, PLAIN), (4, 4, 4), (4, 4, 4)),
-        *[(usual, (4, 4, 4), (4, 4, 2**20))] * (not program.on_cuda),
+    for layout, sides, lds, words in [
+        (usual, (-1, 4, 4), (4, 4, 4), b"m is negative"),
+        (usual, (4, 4, 4), (4, 3, 4), b"ldb is 3, and must be at least 4"),
+        (usual, (2**62, 4, 4), (4, 4, 4), b"a spans more than"),
+        ((0, PLAIN, PLAIN), (4, 4, 4), (4, 4, 4), b"order is 0"),
+        ((ROW_MAJOR, PLAIN, 7), (4, 4, 4), (4, 4, 4), b"trans_b is 7"),
+        *[(usual, (4, 4, 4), (4, 4, 2**20), b"array c is missing, short")] * (not program.on_cuda),
+        *[((COLUMN_MAJOR, PLAIN, PLAIN), (4, 4, 4), (2**20, 4, 4), b"array a is missing")] * (not program.on_cuda),
     ]:
         assert program.gemm("sgemm", layout, sides, arrays, lds) == BAD_ARGUMENT
+        assert words in program.library.autotune_message(program.handle)
     assert program.gemm("hgemm", usual, (40, 24, 9001), arrays, (9001, 24, 24), short=1) == SHORT_WORKSPACE
     np.testing.assert_array_equal(program.get(views[2], ones), ones)
 
@@ -300,7 +338,9 @@ def test_kernels_for_another_device_give_an_error(cpu, tmp_path):
     program = Program(tmp_path, cpu)
     x = program.put(np.zeros(64, np.complex64))
     assert program.fft(FFT.problem(64), -1, 1, program.at(x), program.at(x)) == WRONG_DEVICE
-    assert b"is for another device" in program.library.autotune_message(program.handle)
+    message = program.library.autotune_message(program.handle).decode()
+    assert "is for another device: it was exported for Intel(R) Arc(TM) A750" in message
+    assert cpu.name in message and message.endswith("is not a GPU")
 
 
 @pytest.mark.parametrize("language", ["cuda", "hip"])
