@@ -1,8 +1,8 @@
 """Times the exported BLAS on host arrays: `python benchmarks/blas.py FOLDER [--device DEVICE | --target NAME]`.
 
-It exports to FOLDER, builds, and measures the thresholds. Then it times the library against NVBLAS if that is installed,
-a new process's first call, and squares against the host's BLAS alone. That is NumPy's OpenBLAS unless `--blas` names
-another. The two sides take turns on the same arrays, and a ratio is the median over such pairs.
+It exports to FOLDER, builds, and measures the thresholds. Then it times a new process's first call, and squares
+against the host's BLAS alone and against NVBLAS if that is installed. The host's BLAS is NumPy's OpenBLAS unless
+`--blas` names another. The two sides take turns on the same arrays, and a ratio is the median over such pairs.
 """
 
 import argparse
@@ -20,7 +20,8 @@ import numpy as np
 DTYPES = {"s": np.float32, "d": np.float64}
 SQUARES = [4 << doublings for doublings in range(12)]
 NVBLAS_SQUARES, FIRST_SQUARE = (4096, 8192), 1024
-SAMPLE_SECONDS = 2e-3  # a quick call is repeated for about this long
+LARGEST_REPEATED, SAMPLE_SECONDS = 512, 2e-3  # A quick call is repeated for about that long.
+STARTED = time.perf_counter()
 SITE = Path(np.__file__).parent.parent
 
 # Python's own overhead would hide 50 ns, so the calls are repeated in C.
@@ -88,10 +89,10 @@ class Square:
         return seconds
 
     def race(self, ours: ctypes.CDLL, theirs: ctypes.CDLL, budget: float, least_pairs: int) -> str:
+        self.verified_seconds(ours)  # It may compile.
         count = 1
-        if self.verified_seconds(ours) < 1 or self.side < 1024:  # The first call may have compiled.
-            while self.seconds(ours, count) * count < SAMPLE_SECONDS:
-                count *= 2
+        while self.side <= LARGEST_REPEATED and self.seconds(ours, count) * count < SAMPLE_SECONDS:
+            count *= 2
         pairs, deadline = [], time.perf_counter() + budget
         while len(pairs) < least_pairs or time.perf_counter() < deadline:
             step = -1 if len(pairs) % 2 else 1
@@ -125,8 +126,8 @@ def time_first_call(folder: Path, dialect: str) -> None:
     print(f"sgemm_ {FIRST_SQUARE}: context {context:.3f} s, first call {first:.3f} s, second call {second:.3f} s")
 
 
-def stage(title: str, started: float = time.perf_counter()) -> None:
-    print(f"\n[{time.perf_counter() - started:.0f} s] {title}")
+def stage(title: str) -> None:
+    print(f"\n[{time.perf_counter() - STARTED:.0f} s] {title}")
 
 
 def prepare(arguments: argparse.Namespace) -> Path:
@@ -166,8 +167,8 @@ def main() -> None:
     host, ours = ctypes.CDLL(str(blas)), ctypes.CDLL(str(folder / "build/libautotune_blas.so"))
     Square(folder, "s", 4).seconds(ours)  # It finds the host's BLAS now, before NVBLAS is loaded.
 
-    stage("The first call of a new process; the first of these may compile")
-    for _ in range(3):
+    stage("The first call of a new process, in its first run and its second")
+    for _ in range(2):
         command = [sys.executable, __file__, folder, "--first-call", dialect]
         subprocess.run(command, check=True, env=os.environ | {"AUTOTUNE_OFFLOAD": "always"})
 

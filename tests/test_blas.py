@@ -267,7 +267,8 @@ def test_an_installed_export_is_found_by_cmake_and_pkg_config(blas, tmp_path):
         shutil.copy(blas.folder / name, tmp_path)
     (tmp_path / "old.c").write_text(
         "void cblas_sgemm(int, int, int, int, int, int, float, float *, int, float *, int, float, float *, int);\n"
-        "int main(void) { float a = 3, c; cblas_sgemm(101, 111, 111, 1, 1, 1, 1, &a, 1, &a, 1, 0, &c, 1); return c != 9; }"
+        "int main(void) { float a = 3, c;\n"
+        "cblas_sgemm(101, 111, 111, 1, 1, 1, 1, &a, 1, &a, 1, 0, &c, 1); return c != 9; }"
     )
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.17)\nproject(user C)\nfind_package(autotune REQUIRED)\n"
