@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 from exported import build, fake_driver, run, with_drivers
-from support import DEVICES, ROOT, cli
+from support import DEVICES, ROOT, SMALL_TILES, cli, store
 
 from autotune.backends.offline import compiler_for
 from autotune.backends.targets import target, target_in
@@ -18,6 +18,7 @@ from autotune.commands.shape_lists import listed
 from autotune.export.blas import TYPES, with_usual_types
 from autotune.export.project import write_project
 from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.space import format_config
 
 DEBIAN = next(Path("/usr/lib").glob("*/blas"), Path("/usr/lib/blas"))
 REFERENCE, LAPACK = DEBIAN / "libblas.so.3", DEBIAN.with_name("lapack") / "liblapack.so.3"
@@ -318,7 +319,10 @@ def test_only_a_new_export_of_gemm_removes_the_blas(blas, tmp_path):
 def test_cuda_copies_panels_through_pinned_memory(tmp_path):
     """The stand-in driver checks each copy and runs no kernel, so every sum is the 1 that its memory starts with."""
     pytest.importorskip("cuda.bindings")
+    _, own = store(tmp_path / "tuned", target("h100"), GEMM.problem(24), SMALL_TILES)
     h100 = Blas(tmp_path, "--target", "h100", "--dtype", "float32")
+    catalogue = (tmp_path / "autotune_gemm_data.inc").read_text()
+    assert format_config(own.config) in catalogue and "{128.0, 128.0, 128.0" not in catalogue, "only its own are small"
     script = """
 a, b, c = (np.ones(shape, "f", "F") for shape in [(1024, 64), (64, 5000), (1024, 5000)])
 call("s", "fortran", "NN", (1024, 5000, 64), 2, a, b, 3, c)

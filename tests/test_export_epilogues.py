@@ -13,6 +13,8 @@ from support import DEVICES, cli, integers, store
 from autotune.backends.interface import View
 from autotune.commands import gemm
 from autotune.commands.options import ProblemOptions
+from autotune.export.catalogue import Catalogue
+from autotune.export.fusion import Fusion
 from autotune.kernels.gemm.epilogue import builtin_epilogue
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.space import format_config
@@ -142,3 +144,11 @@ def test_an_activation_and_weights_keep_the_tuned_dtypes(cpu, tuned, monkeypatch
     options = ProblemOptions(weights=True, activation="gelu")
     problems, fusions = gemm.GemmCommands(GEMM).export(Setup(GEMM, cpu, tuned), options)
     assert ([p.dtype for p in problems], [f.words for f in fusions]) == (["float16"], [["bias", "gelu"]])
+
+
+def test_an_entry_of_odd_width_does_not_stop_a_gate(cpu, tuned):
+    store(tuned, cpu, odd := GEMM.problem((40, 33, 40)), next(GEMM.defaults(cpu, odd)))
+    gated = Fusion.parse("swiglu").applied(GEMM.problem(2, aligned=odd.aligned))
+    catalogue = Catalogue(GEMM, cpu, tuned, gated.arrays, list(gated.sizes))
+    catalogue.selector(gated)
+    assert "{40.0, 33.0, 40.0, 1.0}" in str(catalogue)

@@ -71,8 +71,8 @@ class Catalogue:
                 candidates.append(braced(formula, self.variant(variant, selector.unsized)))
             return indices[key]
 
-        own = selector.tables[0] if self.root != resource("tuned") else []
-        kept = (e for e in selector.entries if not keeps or keeps(e.entry.problem) or e.entry in own)
+        users = selector.tables[0] if self.root != resource("tuned") else []
+        kept = (e for e in selector.entries if not keeps or keeps(e.entry.problem) or e.entry in users)
         entries, exported = [], [e for e in kept if e.candidates and e.entry.config["variant"] != _WALK]
         if device.id != "target":  # Each of these entries is checked, and would otherwise wait for its own build.
             foreign = (e for e in exported if e.borrowed or not same_tools(device, e.entry))
