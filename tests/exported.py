@@ -15,6 +15,7 @@ from autotune.backends.discovery import open_device
 STRICT = "-Wall -Wextra -pedantic -Werror"
 OK, BAD_ARGUMENT, NO_KERNEL, SHORT_WORKSPACE, WRONG_DEVICE = range(5)
 ROW_MAJOR, COLUMN_MAJOR, PLAIN, TRANSPOSED, WEIGHTS = 101, 102, 111, 112, 256
+CONJUGATE_TRANSPOSED, CONJUGATED = 113, 114
 
 
 def structure(**fields):
@@ -101,12 +102,13 @@ class Program:
 
     def gemm(self, name, layout, sides, arrays, lds, alpha=1, beta=0, short=0, strides=None, batch=None):
         """With `strides` and a `batch`, it calls the function for a strided batch."""
-        real, choice = c_double if name == "dgemm" else c_float, Choice()
+        scalar = {"d": c_double, "c": lambda z: np.array(z, "complex64").ctypes}.get(name[0], c_float)
+        choice = Choice()
         a, b, c = zip(arrays, *(map(c_int64, numbers) for numbers in filter(None, (lds, strides))), strict=True)
         if strides:
             name, c = f"{name}_strided_batched", (*c, c_int64(batch))
         getattr(self.library, f"autotune_{name}_choose")(*layout, *map(c_int64, sides), *a, *b, *c, byref(choice))
-        arguments = *layout, *map(c_int64, sides), real(alpha), *a, *b, real(beta), *c
+        arguments = *layout, *map(c_int64, sides), scalar(alpha), *a, *b, scalar(beta), *c
         return self.call(name, *arguments, choice=choice, short=short)
 
     def fft_choice(self, problem, direction):

@@ -73,7 +73,9 @@ def random_config(cls, device, problem, seed):
     """Gives a valid config, however slow, that builds quickly. Some variants have none for a layout."""
     rng = random.Random(seed)
     for _ in range(5000):
-        values = {name: 0 if name == "x" else rng.choice(parameter.values) for name, parameter in cls.parameters.items()}
+        values = {
+            name: 0 if name == "x" else rng.choice(parameter.values) for name, parameter in cls.parameters.items()
+        }
         variant = cls(device, problem, values)
         if variant.why_invalid():
             continue

@@ -24,7 +24,7 @@ DEBIAN = next(Path("/usr/lib").glob("*/blas"), Path("/usr/lib/blas"))
 REFERENCE, LAPACK = DEBIAN / "libblas.so.3", DEBIAN.with_name("lapack") / "liblapack.so.3"
 LETTERS = [x.letter for x in TYPES]
 SMALL_DEVICE = {"FAULTY_ALLOCATION": 2**18}
-pytestmark = pytest.mark.skipif(not REFERENCE.exists(), reason="Debian's reference BLAS is not installed")
+NO_REFERENCE = "Debian's reference BLAS is not installed"
 
 
 class Outcome(NamedTuple):
@@ -63,6 +63,8 @@ class Blas:
         return Outcome(done.stdout, messages, calls)
 
     def client(self, script, other=REFERENCE, **options):
+        if other and not other.exists():
+            pytest.skip(NO_REFERENCE)
         command = sys.executable, "-c", f"from blas_client import *\n{script}", self.library, *filter(None, [other])
         return self.run(*command, **options)
 
@@ -100,6 +102,22 @@ def test_the_reference_suite_passes_on_the_device(blas, tmp_path, letter, progra
     assert len(re.findall(f"(?i){letter}gemm +PASSED", summary)) == verdicts and "***" not in summary, summary
     on_device, on_host = done.calls[letter]
     assert on_device > 5000 and not on_host and not done.messages
+
+
+@pytest.mark.parametrize("letter", LETTERS)
+def test_the_device_alone_is_exact(blas, letter):
+    """It needs no other BLAS, so it runs wherever there is a card. The last three products are cut into panels, each
+    along another side, and in a complex type the first two of those are thin."""
+    script = f"""
+alpha, beta = (2 - 1j, 1 + 3j) if "{letter}" in "cz" else (2, -3)
+check(37, 29, 21, "CT", alpha, beta, "{letter}", "row")
+check(37, 29, 21, "NC", alpha, 0, "{letter}", "column")
+check(37, 29, 21, "NN", 0, beta, "{letter}")
+check(60, 9000, 300, "CN", alpha, beta, "{letter}")
+check(9000, 60, 300, "NC", alpha, 1, "{letter}")
+check(130, 140, 9000, "NN", alpha, beta, "{letter}")
+"""
+    assert blas.client(script, other=None)[1:] == ([], {letter: (5, 0)})
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +171,12 @@ def test_the_other_blas_finishes_after_a_failure(faulty, fault, turn):
     assert "gave error -5" in message and str(REFERENCE.resolve()) in message
 
 
+def test_the_other_blas_finishes_a_conjugated_product_that_was_cut(faulty):
+    done = faulty("check(401, 310, 323, 'CC', 1j, 2 - 1j, 'c')", FAULTY_ALLOCATION=2**19, FAULTY_read=3)
+    assert done.calls == {"c": (1, 0)} and 0 < done.driver["read"] < 8 * 401 * 310
+    assert ["gave error -5" in message for message in done.messages] == [True]
+
+
 def test_a_failed_chunk_leaves_the_rest_of_its_panel_done(faulty):
     done = faulty("check(1024, 1024, 8)", FAULTY_read=2)
     assert 0 < done.driver["read"] < 4 * 2**20 and len(done.messages) == 1
@@ -175,11 +199,14 @@ def test_a_blas_with_only_the_c_interface_is_found(blas, tmp_path):
     (source := tmp_path / "cblas.c").write_text(
         "#include <stdio.h>\nvoid cblas_dgemm(int order, int ta, int tb, int m, int n, int k, double alpha, void *a, "
         'int lda, void *b, int ldb, double beta, void *c, int ldc) { printf("%d %d %d %d %d %d %g %d %d %g %d", '
-        "order, ta, tb, m, n, k, alpha, lda, ldb, beta, ldc); }"
+        "order, ta, tb, m, n, k, alpha, lda, ldb, beta, ldc); }\n"
+        "void cblas_cgemm(int order, int ta, int tb, int m, int n, int k, float *alpha, void *a, int lda, void *b, "
+        'int ldb, float *beta) { printf(" %d %g %g", ta, alpha[1], beta[1]); }'
     )
     run("cc", "-shared", "-fPIC", source, "-o", other := tmp_path / "cblas.so")
     script = "call('d', 'row', 'NT', (2, 3, 4), 5, np.ones((2, 6)), np.ones((3, 7)), 8, np.ones((2, 9)))"
-    assert blas.client(script, other, AUTOTUNE_OFFLOAD="never").output == "102 112 111 3 2 4 5 7 6 8 9"
+    script += "; call('c', 'column', 'CN', (2, 2, 2), 3j, *np.ones((2, 2, 2), 'F'), 4j, np.ones((2, 2), 'F'))"
+    assert blas.client(script, other, AUTOTUNE_OFFLOAD="never").output == "102 112 111 3 2 4 5 7 6 8 9 113 3 4"
 
 
 def test_measured_thresholds_decide(blas, faulty, tmp_path):
@@ -200,9 +227,9 @@ def test_measured_thresholds_decide(blas, faulty, tmp_path):
 def test_threads_share_the_device(blas):
     script = """
 from concurrent.futures import ThreadPoolExecutor
-list(ThreadPoolExecutor(8).map(lambda i: check(300 + 8 * (i % 3), 500, 200, letter="sd"[i % 2], seed=i), range(32)))
+list(ThreadPoolExecutor(8).map(lambda i: check(300 + 8 * (i % 3), 500, 200, letter="sdcz"[i % 4], seed=i), range(32)))
 """
-    assert blas.client(script).calls == {"s": (16, 0), "d": (16, 0)}
+    assert blas.client(script, other=None).calls == dict.fromkeys(LETTERS, (8, 0))
 
 
 def test_a_forked_child_has_the_device_only_if_its_parent_had_not_opened_it(blas, tmp_path):
@@ -235,12 +262,14 @@ import os
 for _ in range(5): check(30, 20, 10, "TN")
 os.chdir("/")
 check(30, 20, 10, "TN", letter="d", interface="row")
+check(30, 20, 10, "CN", letter="z")
 """
     for offload in ("always", "never"):
         blas.client(script, cwd=tmp_path, AUTOTUNE_RECORD="shapes.csv", AUTOTUNE_OFFLOAD=offload)
     assert listed("gemm", tmp_path / "shapes.csv", {})[1] == {
         GEMM.problem((20, 30, 10), layout="row,col", aligned="abc"): 10,
         GEMM.problem((30, 20, 10), "float64", layout="col,row", aligned="abc"): 2,
+        GEMM.problem((20, 30, 10), "complex128", layout="row,col", aligned="abc"): 2,
     }
     (other := tmp_path / "notes.txt").write_text("mine")
     done = blas.client(script, AUTOTUNE_RECORD=other, AUTOTUNE_OFFLOAD="never")
@@ -261,6 +290,7 @@ def test_kernels_are_cached_and_a_damaged_one_is_rebuilt(faulty, tmp_path):
     assert not sources()
 
 
+@pytest.mark.skipif(not REFERENCE.exists(), reason=NO_REFERENCE)
 def test_an_installed_export_is_found_by_cmake_and_pkg_config(blas, tmp_path):
     run("cmake", "--install", blas.built, "--prefix", prefix := tmp_path / "prefix")
     assert sorted(path.name for path in (prefix / "include").iterdir()) == ["autotune.h", "autotune_gemm.h"]
@@ -299,10 +329,11 @@ def test_without_the_device_the_other_blas_has_every_call(blas, tmp_path):
 
 
 def test_the_types_that_are_exported(cpu, tmp_path):
-    assert "float64" not in {problem.dtype for problem in with_usual_types(target("arc-a750"), [])}
+    assert [x.dtype for x in with_usual_types(target("arc-a750"), [], "ieee")] == ["float32", "complex64"]
+    assert [x.precision for x in with_usual_types(target("h100"), [], "split")] == ["split", "ieee"] * 2
     options = "--blas", "--device", cpu.id, "-o", tmp_path
     assert "--blas is for gemm" in cli("export", "fft", *options, status=2).stderr
-    assert "needs float32" in cli("export", "gemm", "--dtype", "float16", *options, status=2).stderr
+    assert "needs one of float32" in cli("export", "gemm", "--dtype", "float16", *options, status=2).stderr
 
 
 def test_only_a_new_export_of_gemm_removes_the_blas(blas, tmp_path):
@@ -342,6 +373,6 @@ print("result", *np.unique(c))
 def test_hip_builds(tmp_path):
     if not compiler_for(target_in("gfx906", "hip")):
         pytest.skip("the compilers for hip are not installed")
-    library = Blas(tmp_path, "--target", "gfx906", "--language", "hip", "--dtype", "float64").library
+    library = Blas(tmp_path, "--target", "gfx906", "--language", "hip", "--dtype", "complex128").library
     symbols = {line.split()[-1] for line in run("nm", "-D", "--defined-only", library).splitlines()}
     assert symbols == {name for x in LETTERS for name in (f"{x}gemm_", f"cblas_{x}gemm")}

@@ -37,6 +37,8 @@ from test_targets import compiled
 
 from autotune.backends.offline import compiler_for
 from autotune.backends.targets import target_in
+from autotune.export.families import gemm_function_name
+from autotune.export.fusion import Fusion
 from autotune.formats.trees import Tree as Forest, load_tree
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.gemm.family import GEMM
@@ -101,7 +103,8 @@ def pythons_config(device, root, dtype, views):
     offsets = [view[2] * np.dtype(dtype).itemsize for view in views]
     problem = problem_of_call(shape, [dtype] * 3, "ieee", stored, offsets, Scheme())
     sizes = shape._asdict() | {f"ld{x}": s.ld for x, s in zip("abc", stored, strict=True)}
-    return format_config(choose(GEMM, device, problem, root, sizes | {f"stride_{x}": 0 for x in "abc"}).config)
+    sizes = problem.sizes | sizes | {f"stride_{x}": 0 for x in "abc"}
+    return format_config(choose(GEMM, device, problem, root, sizes).config)
 
 
 def assert_chooses_as_python(library, at, device, root, dtype):
@@ -113,7 +116,7 @@ def assert_chooses_as_python(library, at, device, root, dtype):
         calls.append((LAYOUTS[0], (m, n, k), (k, n, n), views))
     for layout, sides, lds, views in calls:
         arrays = [at(offset * itemsize) for *_, offset in views]
-        status, choice = gemm_choice(library, f"{'hsd'[itemsize // 4]}gemm", layout, sides, arrays, lds)
+        status, choice = gemm_choice(library, gemm_function_name(dtype, "ieee", Fusion()), layout, sides, arrays, lds)
         assert (status, choice.config.decode()) == (OK, pythons_config(device, root, dtype, views)), (layout, views)
         configs.add(choice.config)
     return configs

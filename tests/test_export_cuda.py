@@ -16,7 +16,9 @@ from autotune.export.families import gemm_contents
 from autotune.export.fusion import Fusion
 from autotune.export.project import project_files, write_project
 from autotune.kernels.gemm.eight_bit import EightBit
+from autotune.kernels.gemm.embedding import plan_scalars
 from autotune.kernels.gemm.family import GEMM
+from autotune.kernels.gemm.naive import Naive
 from autotune.kernels.gemm.wgmma import Wgmma
 from autotune.store.dispatch import choose
 
@@ -30,7 +32,8 @@ _, library = map(CDLL, sys.argv[1:3])
 (m, n, k), handle = map(c_int64, map(int, sys.argv[4:])), c_void_p()
 a, b, c, workspace, bias, a_scale, b_scale = map(c_void_p, {ADDRESSES})
 assert library.autotune_open(byref(handle), 0) == 0
-scaled, gated = (c_float(0.5), a, k, b, n, c_float(0.25), c, n), (a, k, b, n, c, c_int64(n.value // 2), bias)
+alpha, beta = ((c_float * 2)(*z) if "cgemm" in sys.argv[3] else c_float(z[0]) for z in [(0.5, 2), (0.25, 0)])
+scaled, gated = (alpha, a, k, b, n, beta, c, n), (a, k, b, n, c, c_int64(n.value // 2), bias)
 eight_bit = a, k, b, n, c, n, *(a_scale, b_scale) * ("wise" in sys.argv[3])
 operands = gated if "glu" in sys.argv[3] else eight_bit if "8gemm" in sys.argv[3] else scaled
 product = {ROW_MAJOR}, {PLAIN}, {PLAIN}, m, n, k, *operands
@@ -93,7 +96,7 @@ def test_it_launches_what_python_would(tmp_path, tuned, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_eight_bit_products_launch_what_python_would(tmp_path, tuned, monkeypatch):
-    """Float8 is unpacked for the float16 entry."""
+    """A pass transposes B, which the tensor cores read only along K."""
     pytest.importorskip("cuda.bindings")
     monkeypatch.setattr(GEMM, "variants", (Wgmma, EightBit))
     store(tuned, DEVICE, GEMM.problem(2048, "float16"), {"variant": "wgmma", "cluster": 2})
@@ -102,10 +105,30 @@ def test_eight_bit_products_launch_what_python_would(tmp_path, tuned, monkeypatc
     libraries = fake_driver(tmp_path), build(tmp_path, shared=True) / "libautotune.so"
     monkeypatch.setenv("FAKE_MAJOR", "9")
 
-    for name, problem, kernels in [("i8gemm", int8, 1), ("f8gemm_rowwise", Fusion("rowwise").applied(float8), 3)]:
+    for name, problem, kernels in [("i8gemm", int8, 2), ("f8gemm_rowwise", Fusion("rowwise").applied(float8), 2)]:
         sizes = problem.sizes | {size: 0 for size in problem.sizes if "stride_" in size or "batch_" in size}
         sizes |= {"a_scale_row_stride": 1, "a_scale_column_stride": 0}
         expected = pythons_launches(choose(GEMM, DEVICE, problem, tuned, sizes).plan, sizes, monkeypatch, (1.0, 0.0))
         assert len(expected) == kernels, name
         launched = run(sys.executable, "-c", CALLER, *libraries, name, *problem.shape[:3])
+        assert launched.splitlines() == [*expected, f"{OK}"]
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
+def test_complex_products_launch_what_python_would(tmp_path, tuned, monkeypatch):
+    """The real product is split for the tensor cores, between the passes of the complex one."""
+    pytest.importorskip("cuda.bindings")
+    monkeypatch.setattr(GEMM, "variants", (Wgmma, Naive))
+    store(tuned, DEVICE, real := GEMM.problem(2048, precision="split"), GEMM.default(DEVICE, real)[0])
+    problems = [GEMM.problem(size, "complex64", "split") for size in (1024, (128, 1024, 1024))]
+    write_project(tmp_path, project_files(gemm_contents(DEVICE, tuned, problems)))
+    libraries = fake_driver(tmp_path), build(tmp_path, shared=True) / "libautotune.so"
+    monkeypatch.setenv("FAKE_MAJOR", "9")
+
+    for problem in problems:
+        sizes = problem.sizes | {f"stride_{x}": 0 for x in "abc"}
+        choice = choose(GEMM, DEVICE, problem, tuned, sizes)
+        expected = pythons_launches(choice.plan, sizes, monkeypatch, plan_scalars(problem, 0.5 + 2j, 0.25 + 0j))
+        assert choice.config["variant"] == "wgmma" and ("complex_combine" in expected[-1]) == bool(problem.thin)
+        launched = run(sys.executable, "-c", CALLER, *libraries, "cgemm_split", *problem.shape[:3])
         assert launched.splitlines() == [*expected, f"{OK}"]

@@ -138,6 +138,11 @@ def test_a_bad_epilogue_is_named(tmp_path):
         assert words in cli("export", family, "--epilogue", epilogue, "-o", tmp_path, status=2).stderr
 
 
+def test_a_complex_product_has_no_activation(tmp_path):
+    options = "--dtype", "complex64", "--epilogue", "bias+relu", "-o", tmp_path
+    assert "takes no activation; got relu" in cli("export", "gemm", *options, status=2).stderr
+
+
 def test_an_activation_and_weights_keep_the_tuned_dtypes(cpu, tuned, monkeypatch):
     store(tuned, cpu, GEMM.problem(64, "float16"), {"variant": "naive"})
     monkeypatch.setattr(gemm, "gemm_contents", lambda device, root, *wanted: wanted)

@@ -127,9 +127,10 @@ class GemmCommands(FamilyCommands):
         options = options._replace(weights=None, activation=None, aligned=None)
         if E5M2 in (options.dtype or "").lower():
             raise InputError(f"an export's float8 is e4m3; {E5M2} is multiplied only from Python")
+        precision = (options.precision or "ieee").lower()
         if blas and not options.dtype:  # It has all of the BLAS's types, whatever else was tuned.
             named_problems = self.problems_to_export(setup, options, filters=set()) if options.given() else []
-            problems = with_usual_types(setup.device, named_problems)
+            problems = with_usual_types(setup.device, named_problems, precision)
         else:
             problems = self.problems_to_export(setup, options, filters=set())
         if options.given() and any(problem.quantized for problem in problems):
@@ -139,6 +140,4 @@ class GemmCommands(FamilyCommands):
         problems = [problem for problem in problems if not problem.quantized] or [GEMM.problem(1)]
         if not blas:
             return gemm_contents(setup.device, setup.root, problems, [named, *fusions])
-        return blas_contents(
-            setup.device, setup.root, problems, [named, *fusions], (options.precision or "ieee").lower()
-        )
+        return blas_contents(setup.device, setup.root, problems, [named, *fusions], precision)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from autotune.backends.device import Device
+from autotune.backends.device import REAL_DTYPE, Device
 from autotune.errors import InputError
 from autotune.export.families import Contents, gemm_contents, gemm_function_name
 from autotune.export.fusion import Fusion
@@ -19,17 +19,26 @@ _PARTS = ("internal.h", "calls.c", "route.c", "panels.c", "copies.c", "host.c", 
 class BlasType(NamedTuple):
     letter: str
     dtype: str
-    ctype: str
+    ctype: str  # of an element, or of each part of a complex one
     precision: str = "ieee"
     function: str = ""  # the exported one that multiplies it. Without one, its calls go to the other BLAS.
 
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype in REAL_DTYPE
 
-TYPES = (BlasType("s", "float32", "float"), BlasType("d", "float64", "double"))
+
+TYPES = (
+    BlasType("s", "float32", "float"),
+    BlasType("d", "float64", "double"),
+    BlasType("c", "complex64", "float"),
+    BlasType("z", "complex128", "double"),
+)
 
 
-def with_usual_types(device: Device, problems: Sequence[GemmProblem]) -> list[GemmProblem]:
-    """Adds a problem in each of the BLAS's types that the device can run."""
-    usual = (GEMM.problem(1, x.dtype) for x in TYPES)
+def with_usual_types(device: Device, problems: Sequence[GemmProblem], precision: str) -> list[GemmProblem]:
+    """Adds a problem in each of the BLAS's types that the device can run. `precision` is for the two of float."""
+    usual = (GEMM.problem(1, x.dtype, precision if x.ctype == "float" else "ieee") for x in TYPES)
     return [*problems, *(p for p in usual if p.accumulator != "float64" or "float64" in device.features)]
 
 
@@ -40,7 +49,7 @@ def blas_contents(
     kinds = {(problem.dtype, problem.precision) for problem in problems}
     types = [_served(x, kinds, precision) for x in TYPES]
     if not any(x.function for x in types):
-        raise InputError(f"--blas needs {' or '.join(x.dtype for x in TYPES)}; add one to --dtype")
+        raise InputError(f"--blas needs one of {', '.join(x.dtype for x in TYPES)}; add one to --dtype")
     contents = gemm_contents(device, root, problems, fusions, for_blas={x.function for x in types})
     templates = {f"blas_{part}": f"blas/{part}" for part in _PARTS}
     templates["blas_driver.c"] = "blas/opencl.c" if device.dialect == "opencl" else "blas/cuda.c"

@@ -19,7 +19,7 @@ from autotune.kernels.fft.problem import MAX_AXES, FftProblem
 from autotune.kernels.gemm.eight_bit import EightBit
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.naive import Naive
-from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
+from autotune.kernels.gemm.problem import LAYOUTS, LEAST_THIN_ELEMENTS, THIN_RATIO, THIN_SIDES, GemmProblem
 from autotune.kernels.gemm.quantization import BLOCK, MAX_INT8_K
 from autotune.kernels.plan import Constant, Integer, Launch, Plan, Pointer
 from autotune.kernels.similarity.family import SIMILARITY
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from autotune.kernels.similarity.measure import Measure
 
 _LETTERS = {"float32": "s", "float64": "d", "float16": "h", "bfloat16": "b", "int8": "i8", "float8": "f8"}
+_LETTERS |= {"complex64": "c", "complex128": "z"}
 _ALIGNED = ["".join(name for bit, name in enumerate("abc") if mask >> bit & 1) for mask in range(8)]
 _NO_TREE = "f" * 16
 _MAX_TABLE_BYTES = 2**28
@@ -57,7 +58,7 @@ class GemmFunction(NamedTuple):
     name: str
     fusion: Fusion
     problem: GemmProblem
-    selectors: list[str]  # by whether B is a weight, then by layout, then by a bit for each aligned operand
+    selectors: list[str]  # by any thin side, whether B is a weight, the layout, and a bit for each aligned operand
     without_product: str  # the plan for K = 0
 
     @property
@@ -86,7 +87,11 @@ def gemm_contents(
     activations, and with each of `fusions`. The functions named in `for_blas` get only what a BLAS needs."""
     for fusion in fusions:
         if not any(map(fusion.forms_for, problems)):
-            raise InputError(f"a {fusion.result} result is for {RESULTS[fusion.result]}; name them with --dtype")
+            raise InputError(
+                f"a {fusion.result} result is for {RESULTS[fusion.result]}; name them with --dtype"
+                if fusion.result
+                else f"a complex product takes no activation; got {fusion.activation}"
+            )
     wanted = dict.fromkeys(
         (problem.dtype, problem.precision, form)
         for problem in problems
@@ -102,6 +107,7 @@ def gemm_contents(
         simplest = GEMM.variant(device, blank, {"variant": (EightBit if blank.is_narrow else Naive).name})
         functions.append(GemmFunction(name, fusion, blank, selectors, catalogue.variant(simplest, blank)))
     values = {"products": functions, "operands": operands, "sizes": sizes, "block": BLOCK, "max_int8_k": MAX_INT8_K}
+    values |= {"thin_ratio": THIN_RATIO, "least_thin_elements": LEAST_THIN_ELEMENTS}
     values["operand_names"] = [[_argument_name(x, flipped=flipped) for x in operands] for flipped in (False, True)]
     return Contents(catalogue, values)
 
@@ -117,6 +123,9 @@ def _gemm_selectors(catalogue: Catalogue, plain: GemmProblem, fusion: Fusion, *,
     if for_blas:
         forms = [(False, layout, aligned if aligned == "abc" else "") for _, layout, aligned in forms]
     problems = [fusion.applied(replace(plain, weights=w, layout=layout, aligned=x)) for w, layout, x in forms]
+    if plain.is_complex:  # N is never the thin side beside a row-major A.
+        sides = itertools.product(THIN_SIDES, problems)
+        problems = [p if thin == "n" and p.operand("a").row_major else replace(p, thin=thin) for thin, p in sides]
     keeps = (lambda p: p.batch == 1 and p.flops >= _LEAST_BLAS_FLOPS) if for_blas else None
     selectors = {problem: catalogue.selector(problem, keeps) for problem in dict.fromkeys(problems)}
     return [selectors[problem] for problem in problems]
@@ -134,6 +143,7 @@ def _gemm_names() -> tuple[list[str], list[str]]:
         Fusion(scaling, bias=True, activation="swiglu", residual=True).applied(GemmProblem(1, 1, 1, dtype="int8"))
         for scaling in ("rowwise", "blockwise")
     ]
+    fullest.append(GemmProblem(1, 1, 1, dtype="complex64"))
     operands = dict.fromkeys(name for problem in fullest for name in problem.arrays)
     return list(operands), list(dict.fromkeys(name for problem in fullest for name in problem.sizes))
 

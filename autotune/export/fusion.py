@@ -50,7 +50,9 @@ class Fusion(NamedTuple):
         return self.activation in GATED
 
     def forms_for(self, problem: GemmProblem) -> list["Fusion"]:
-        """Lists this epilogue with each scaling that the problem's operands take, unless its result is not for them."""
+        """Lists this epilogue with each scaling that the problem's operands take, unless it is not for them."""
+        if problem.is_complex and self.activation:
+            return []
         if problem.itemsize > 1:
             return [self] if not self.result or (self.result, problem.itemsize) == ("float32", 2) else []
         if problem.group:
