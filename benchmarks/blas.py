@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-DTYPES = {"s": np.float32, "d": np.float64}
+DTYPES = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
 SQUARES = [4 << doublings for doublings in range(12)]
 NVBLAS_SQUARES, FIRST_SQUARE = (4096, 8192), 1024
 LARGEST_REPEATED, SAMPLE_SECONDS = 512, 2e-3  # A quick call is repeated for about that long.
@@ -70,7 +70,7 @@ class Square:
     def __init__(self, folder: Path, letter: str, side: int) -> None:
         self.name, self.side = f"{letter}gemm_", side
         self._repeat = ctypes.CDLL(str(folder / "librepeat.so")).repeat
-        values = np.random.default_rng(0).random(10007, DTYPES[letter])
+        values = np.random.default_rng(0).random(2 * 10007, np.finfo(DTYPES[letter]).dtype).view(DTYPES[letter])
         self.a, self.b, self.c = (np.resize(values[start:], (side, side)) for start in range(3))
         self._one, self._zero = np.ones(1, values.dtype), np.zeros(1, values.dtype)
 
@@ -118,12 +118,12 @@ def make_context(dialect: str) -> None:
         assert driver.clCreateContext(None, 1, byref(device), None, None, None)
 
 
-def time_first_call(folder: Path, dialect: str) -> None:
-    library, square = ctypes.CDLL(str(folder / "build/libautotune_blas.so")), Square(folder, "s", FIRST_SQUARE)
+def time_first_call(folder: Path, dialect: str, letter: str) -> None:
+    library, square = ctypes.CDLL(str(folder / "build/libautotune_blas.so")), Square(folder, letter, FIRST_SQUARE)
     start = time.perf_counter()
     make_context(dialect)
     context, first, second = time.perf_counter() - start, square.seconds(library), square.verified_seconds(library)
-    print(f"sgemm_ {FIRST_SQUARE}: context {context:.3f} s, first call {first:.3f} s, second call {second:.3f} s")
+    print(f"{square.name} {square.side}: context {context:.3f} s, first call {first:.3f} s, second call {second:.3f} s")
 
 
 def stage(title: str) -> None:
@@ -135,7 +135,8 @@ def prepare(arguments: argparse.Namespace) -> Path:
     folder, built = arguments.folder, arguments.folder / "build"
     where = ["--target", arguments.target] if arguments.target else ["--device", arguments.device]
     export = [sys.executable, Path(__file__).parent.parent / "cli.py", "export", "gemm", "--blas", "-o", folder]
-    subprocess.run([*export, *where * bool(where[1])], check=True)
+    dtypes = ",".join(np.dtype(DTYPES[letter]).name for letter in arguments.types)
+    subprocess.run([*export, "--dtype", dtypes, *where * bool(where[1])], check=True)
     targets = ["--target", "autotune_blas", "autotune_blas_measure", "-j", str(os.cpu_count())]
     for options in (["-S", folder, "-B", built], ["--build", built, *targets]):
         subprocess.run(["cmake", *options], check=True, stdout=subprocess.DEVNULL)
@@ -152,6 +153,7 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--target", help="exports without checking stale entries on the device")
     parser.add_argument("--blas", type=Path, help="the host's BLAS, as the path of a library")
+    parser.add_argument("--types", nargs="+", choices=DTYPES, default=["s", "d"], help="the BLAS's letters")
     parser.add_argument("--largest", type=int, default=SQUARES[-1], help="the largest square")
     parser.add_argument("--seconds", type=float, default=2, help="for each square")
     parser.add_argument("--pairs", type=int, default=3, help="the fewest for a square, against the host's BLAS")
@@ -159,7 +161,7 @@ def main() -> None:
     arguments = parser.parse_args()
     folder = arguments.folder
     if arguments.first_call:
-        return time_first_call(folder, arguments.first_call)
+        return time_first_call(folder, arguments.first_call, arguments.types[0])
 
     sys.stdout.reconfigure(line_buffering=True)
     blas = prepare(arguments)
@@ -169,13 +171,13 @@ def main() -> None:
 
     stage("The first call of a new process, in its first run and its second")
     for _ in range(2):
-        command = [sys.executable, __file__, folder, "--first-call", dialect]
+        command = [sys.executable, __file__, folder, "--first-call", dialect, "--types", *arguments.types]
         subprocess.run(command, check=True, env=os.environ | {"AUTOTUNE_OFFLOAD": "always"})
 
     nvblas = open_nvblas(folder, blas) if dialect == "cuda" else None
     stage("Against the host's BLAS alone" + ", and against NVBLAS" * bool(nvblas))
     for side in (side for side in SQUARES if side <= arguments.largest):
-        for square in (Square(folder, letter, side) for letter in DTYPES):
+        for square in (Square(folder, letter, side) for letter in arguments.types):
             print("host   ", square.race(ours, host, arguments.seconds, arguments.pairs))
             if nvblas and side in NVBLAS_SQUARES:
                 square.verified_seconds(nvblas)

@@ -222,6 +222,8 @@ def test_measured_thresholds_decide(blas, faulty, tmp_path):
     for offload, calls in {"": (1, 1), "never": (0, 2)}.items():
         assert faulty(f"check(8, 8, 8); check{(side,) * 3}", AUTOTUNE_OFFLOAD=offload).calls == {"s": calls}
     assert "cannot load" in blas.run(blas.built / "autotune_blas_measure", tmp_path / "absent.so", status=1).messages[0]
+    no_blas = blas.run(blas.built / "autotune_blas_measure", "libm.so.6", status=1)
+    assert "has no zgemm" in no_blas.output and "has none of the export's functions" in no_blas.messages[0]
 
 
 def test_threads_share_the_device(blas):

@@ -53,10 +53,11 @@ class Catalogue:
         pool = f"/* Each line of the kernels, once. */\nstatic const char *const text[] = {{\n{lines}}};\n"
         return "\n".join([pool, str(self._formulas), str(self.definitions)])
 
-    def selector(self, problem: Any, keeps: Callable[[Any], bool] | None = None) -> str:
+    def selector(self, problem: Any, keeps: Callable[[Any], bool] | None = None, *, first_only: bool = False) -> str:
         """Defines the selector for a problem's form, with the defaults behind it, and gives its address.
 
         With `keeps`, an entry that is not the user's own is left out unless that is true of its problem.
+        With `first_only`, each variant has one default.
         """
         family, device = self.family, self.device
         selector = selector_for(family, device, problem, self.root)
@@ -92,7 +93,7 @@ class Catalogue:
         exact = [i for stored in family.stored_forms(selector.unsized) for i, form in forms.items() if form == stored]
         exact = sorted((i for i in exact if _suits_form(exported[i])), key=lambda i: bool(exported[i].borrowed))
         listed = (
-            family.listed_defaults(device, selector.unsized, v, first_only=selector.has_candidates)
+            family.listed_defaults(device, selector.unsized, v, first_only=first_only or selector.has_candidates)
             for v in family.variants
         )
         defaults = [index_of(variant.config) for variants in listed for variant in variants if variant.name != _WALK]

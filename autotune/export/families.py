@@ -117,8 +117,9 @@ def gemm_function_name(dtype: str, precision: str, fusion: Fusion) -> str:
 
 
 def _gemm_selectors(catalogue: Catalogue, plain: GemmProblem, fusion: Fusion, *, for_blas: bool) -> list[str]:
-    """A BLAS multiplies large, aligned copies. So it shares 8 selectors among the 64 forms, which still serve any call,
-    and leaves out the small entries that are not the user's own, each of which may need a build and a check."""
+    """A BLAS multiplies large, aligned copies. So each layout has one more selector for all the other forms, with just
+    enough kernels to serve any call. It also leaves out the small entries that are not the user's own, each of which
+    may need a build and a check."""
     forms = list(itertools.product((False, True), LAYOUTS, _ALIGNED))
     if for_blas:
         forms = [(False, layout, aligned if aligned == "abc" else "") for _, layout, aligned in forms]
@@ -126,9 +127,16 @@ def _gemm_selectors(catalogue: Catalogue, plain: GemmProblem, fusion: Fusion, *,
     if plain.is_complex:  # N is never the thin side beside a row-major A.
         sides = itertools.product(THIN_SIDES, problems)
         problems = [p if thin == "n" and p.operand("a").row_major else replace(p, thin=thin) for thin, p in sides]
-    keeps = (lambda p: p.batch == 1 and p.flops >= _LEAST_BLAS_FLOPS) if for_blas else None
-    selectors = {problem: catalogue.selector(problem, keeps) for problem in dict.fromkeys(problems)}
+    selectors = {
+        p: _blas_selector(catalogue, p) if for_blas else catalogue.selector(p) for p in dict.fromkeys(problems)
+    }
     return [selectors[problem] for problem in problems]
+
+
+def _blas_selector(catalogue: Catalogue, problem: GemmProblem) -> str:
+    if not problem.aligned:
+        return catalogue.selector(problem, lambda _: False, first_only=True)
+    return catalogue.selector(problem, lambda p: p.batch == 1 and p.flops >= _LEAST_BLAS_FLOPS)
 
 
 def _argument_name(operand: str, *, flipped: bool) -> str:
