@@ -187,7 +187,9 @@ def test_a_shape_lists_own_column_named_group_is_passed_over(tmp_path):
 )
 def test_untuned_few_rows_read_the_weights_as_they_are_and_many_rows_unpack_them(tuned, card, variant):
     def chosen(rows):
-        return choose(GEMM, target(card), GEMM.problem((rows, 4096, 4224), "float16", quantized="int4", group=64), tuned)
+        return choose(
+            GEMM, target(card), GEMM.problem((rows, 4096, 4224), "float16", quantized="int4", group=64), tuned
+        )
 
     assert [chosen(rows).config["variant"] for rows in (1, 4)] == [variant] * 2
     assert chosen(16384).plan.launches[0].name == "unpack_b"

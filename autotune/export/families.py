@@ -1,7 +1,7 @@
 """What each family puts in an export: its catalogue, and the values for its templates."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +19,7 @@ from autotune.kernels.fft.problem import MAX_AXES, FftProblem
 from autotune.kernels.gemm.eight_bit import EightBit
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.naive import Naive
-from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
+from autotune.kernels.gemm.problem import LAYOUTS, LEAST_THIN_ELEMENTS, THIN_RATIO, THIN_SIDES, GemmProblem
 from autotune.kernels.gemm.quantization import BLOCK, MAX_INT8_K
 from autotune.kernels.plan import Constant, Integer, Launch, Plan, Pointer
 from autotune.kernels.similarity.family import SIMILARITY
@@ -32,9 +32,11 @@ if TYPE_CHECKING:
     from autotune.kernels.similarity.measure import Measure
 
 _LETTERS = {"float32": "s", "float64": "d", "float16": "h", "bfloat16": "b", "int8": "i8", "float8": "f8"}
+_LETTERS |= {"complex64": "c", "complex128": "z"}
 _ALIGNED = ["".join(name for bit, name in enumerate("abc") if mask >> bit & 1) for mask in range(8)]
 _NO_TREE = "f" * 16
 _MAX_TABLE_BYTES = 2**28
+_LEAST_BLAS_FLOPS = 2**29  # of a shipped entry that a BLAS keeps; copies dwarf the kernel of a smaller product
 
 
 class Contents(NamedTuple):
@@ -42,6 +44,7 @@ class Contents(NamedTuple):
     values: dict[str, Any]  # for the family's templates
     extra_sources: tuple[str, ...] = ()  # its C templates, besides those that every family has
     own_name: str = ""  # of a user's kernel, as C can spell it
+    further_files: Mapping[str, str] = {}  # templates, by the names of their files
 
     @property
     def stem(self) -> str:
@@ -55,7 +58,7 @@ class GemmFunction(NamedTuple):
     name: str
     fusion: Fusion
     problem: GemmProblem
-    selectors: list[str]  # by whether B is a weight, then by layout, then by a bit for each aligned operand
+    selectors: list[str]  # by any thin side, whether B is a weight, the layout, and a bit for each aligned operand
     without_product: str  # the plan for K = 0
 
     @property
@@ -64,18 +67,31 @@ class GemmFunction(NamedTuple):
         return not (self.fusion.gated or self.problem.is_narrow)
 
     @property
+    def batchings(self) -> list[bool]:
+        """For each of its entry points, whether that takes a strided batch. Scales and epilogues have no such one."""
+        return [False] if self.fusion.words else [False, True]
+
+    @property
     def sums_in_int32(self) -> bool:
         return self.problem.dtype == "int8" and not self.problem.group
 
 
 def gemm_contents(
-    device: Device, root: Path, problems: Sequence[GemmProblem], fusions: Sequence[Fusion] = ()
+    device: Device,
+    root: Path,
+    problems: Sequence[GemmProblem],
+    fusions: Sequence[Fusion] = (),
+    for_blas: Collection[str] = (),
 ) -> Contents:
     """Exports every size, layout and alignment in the problems' dtypes and precisions: plain, with the problems' own
-    activations, and with each of `fusions`."""
+    activations, and with each of `fusions`. The functions named in `for_blas` get only what a BLAS needs."""
     for fusion in fusions:
         if not any(map(fusion.forms_for, problems)):
-            raise InputError(f"a {fusion.result} result is for {RESULTS[fusion.result]}; name them with --dtype")
+            raise InputError(
+                f"a {fusion.result} result is for {RESULTS[fusion.result]}; name them with --dtype"
+                if fusion.result
+                else f"a complex product takes no activation; got {fusion.activation}"
+            )
     wanted = dict.fromkeys(
         (problem.dtype, problem.precision, form)
         for problem in problems
@@ -86,15 +102,47 @@ def gemm_contents(
     catalogue, functions = Catalogue(GEMM, device, root, operands, sizes), []
     for dtype, precision, fusion in wanted:
         blank = fusion.applied(plain := GemmProblem(1, 1, 1, 1, dtype, precision, aligned=""))
-        selectors = [
-            catalogue.selector(fusion.applied(replace(plain, weights=weights, layout=layout, aligned=aligned)))
-            for weights, layout, aligned in itertools.product((False, True), LAYOUTS, _ALIGNED)
-        ]
-        name = "_".join([f"{_LETTERS[dtype]}gemm", *[precision] * (precision != "ieee"), *fusion.words])
+        name = gemm_function_name(dtype, precision, fusion)
+        selectors = _gemm_selectors(catalogue, plain, fusion, for_blas=name in for_blas)
         simplest = GEMM.variant(device, blank, {"variant": (EightBit if blank.is_narrow else Naive).name})
         functions.append(GemmFunction(name, fusion, blank, selectors, catalogue.variant(simplest, blank)))
     values = {"products": functions, "operands": operands, "sizes": sizes, "block": BLOCK, "max_int8_k": MAX_INT8_K}
+    values |= {"thin_ratio": THIN_RATIO, "least_thin_elements": LEAST_THIN_ELEMENTS}
+    values["operand_names"] = [[_argument_name(x, flipped=flipped) for x in operands] for flipped in (False, True)]
     return Contents(catalogue, values)
+
+
+def gemm_function_name(dtype: str, precision: str, fusion: Fusion) -> str:
+    return "_".join([f"{_LETTERS[dtype]}gemm", *[precision] * (precision != "ieee"), *fusion.words])
+
+
+def _gemm_selectors(catalogue: Catalogue, plain: GemmProblem, fusion: Fusion, *, for_blas: bool) -> list[str]:
+    """A BLAS multiplies large, aligned copies. So each layout has one more selector for all the other forms, with just
+    enough kernels to serve any call. It also leaves out the small entries that are not the user's own, each of which
+    may need a build and a check."""
+    forms = list(itertools.product((False, True), LAYOUTS, _ALIGNED))
+    if for_blas:
+        forms = [(False, layout, aligned if aligned == "abc" else "") for _, layout, aligned in forms]
+    problems = [fusion.applied(replace(plain, weights=w, layout=layout, aligned=x)) for w, layout, x in forms]
+    if plain.is_complex:  # N is never the thin side beside a row-major A.
+        sides = itertools.product(THIN_SIDES, problems)
+        problems = [p if thin == "n" and p.operand("a").row_major else replace(p, thin=thin) for thin, p in sides]
+    selectors = {
+        p: _blas_selector(catalogue, p) if for_blas else catalogue.selector(p) for p in dict.fromkeys(problems)
+    }
+    return [selectors[problem] for problem in problems]
+
+
+def _blas_selector(catalogue: Catalogue, problem: GemmProblem) -> str:
+    if not problem.aligned:
+        return catalogue.selector(problem, lambda _: False, first_only=True)
+    return catalogue.selector(problem, lambda p: p.batch == 1 and p.flops >= _LEAST_BLAS_FLOPS)
+
+
+def _argument_name(operand: str, *, flipped: bool) -> str:
+    """The argument that a plan's operand is, or is half of. A column-major call flips A and B."""
+    first, *rest = operand.removeprefix("gate_").removesuffix("1").split("_")
+    return "_".join([{"a": "b", "b": "a"}.get(first, first) if flipped else first, *rest])
 
 
 def _gemm_names() -> tuple[list[str], list[str]]:
@@ -103,6 +151,7 @@ def _gemm_names() -> tuple[list[str], list[str]]:
         Fusion(scaling, bias=True, activation="swiglu", residual=True).applied(GemmProblem(1, 1, 1, dtype="int8"))
         for scaling in ("rowwise", "blockwise")
     ]
+    fullest.append(GemmProblem(1, 1, 1, dtype="complex64"))
     operands = dict.fromkeys(name for problem in fullest for name in problem.arrays)
     return list(operands), list(dict.fromkeys(name for problem in fullest for name in problem.sizes))
 
