@@ -77,8 +77,8 @@ class Fusion(NamedTuple):
             if not x.name.endswith(SCALES):
                 return replace(x, dtype=result, one_row=x.name != "residual", aligned=aligned)
             if self.scaling == "tensorwise":
-                return replace(x, one_row=True)
-            return x if x.name == "a_scale" else replace(x, one_row=True, aligned=aligned)
+                return replace(x, one_row=True, one_column=True)
+            return replace(x, one_column=True) if x.name == "a_scale" else replace(x, one_row=True, aligned=aligned)
 
         return FusedProblem(
             **structs.asdict(structs.replace(plain, activation=self.activation, group=BLOCK * blockwise)),
