@@ -1,12 +1,12 @@
-"""Stores an entry for every shape of recorded timings: `python benchmarks/store_winners.py FOLDER [TIMINGS]`.
+"""Stores the entries for layers in eight bits and fewer: `python benchmarks/store_winners.py FOLDER [TIMINGS]`.
 
-Each shape's fastest configs are verified and timed again on the device. The shipped entries for layers in eight bits
-and fewer are made so.
+Each layer's fastest configs in the recorded timings are verified and timed again on the device.
 """
 
 import argparse
 from pathlib import Path
 
+import layer_shapes
 from choose_table import store
 from timings import H100_NARROW_TIMINGS, read_timings
 
@@ -21,7 +21,8 @@ def main() -> None:
     parser.add_argument("timings", nargs="?", type=Path, default=H100_NARROW_TIMINGS)
     parser.add_argument("--device")
     options = parser.parse_args()
-    finalists = {shape.problem: shape.fastest(FINALISTS) for shape in read_timings(options.timings)}
+    layers, shapes = set(layer_shapes.narrow()), read_timings(options.timings)
+    finalists = {shape.problem: shape.fastest(FINALISTS) for shape in shapes if shape.problem in layers}
     store(options.folder, select(options.device), finalists)
 
 

@@ -14,7 +14,7 @@ import renew_shipped
 from dispatch_replay import replay
 from msgspec.structs import replace
 from support import ROOT, SMALL_TILES, store
-from timings import Timed, read_timings
+from timings import H100_NARROW_TIMINGS, Timed, read_timings
 
 from autotune.backends import nvrtc
 from autotune.backends.targets import target
@@ -34,6 +34,7 @@ LEAST_SPEEDS = {  # the mean and the worst, as shares of the best config timed
 }
 MOST_ERRORS = {"tiled": 0.065, "repacked": 0.05, "mma": 0.1, "shifted": 0.07, "wgmma": 0.072}  # medians
 MOST_ERRORS |= {"cluster_k": 0.065, "few_rows": 0.07}
+MOST_NARROW_ERRORS = {"weight_only_mma": 0.08, "weight_only_wgmma": 0.07, "wgmma": 0.13, "cluster_k": 0.1}
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,11 @@ def test_dispatch_keeps_its_speed_on_the_recorded_timings(shapes):
 def test_each_model_fits_the_recorded_timings(shapes):
     errors = fit_costs.Measurements(H100, shapes).median_errors()
     assert not {name: errors[name] for name, most in MOST_ERRORS.items() if errors[name] > most}
+
+
+def test_the_models_fit_the_timings_in_eight_bits_and_fewer():
+    errors = fit_costs.Measurements(H100, read_timings(H100_NARROW_TIMINGS)).median_errors()
+    assert not {name: errors[name] for name, most in MOST_NARROW_ERRORS.items() if errors[name] > most}
 
 
 def test_a_fit_repairs_a_corrupted_model_and_can_be_written(shapes, restored):

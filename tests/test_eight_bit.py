@@ -33,6 +33,11 @@ def assert_near(found, expected, tolerance=2e-6):
     assert found.shape == expected.shape and np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
 
 
+def sums_error(device, dtype):
+    """Hopper's float8 instruction keeps about 13 bits in a sum over 128 of K."""
+    return 2**-11 if "wgmma" in device.features and dtype != "int8" else 2e-6
+
+
 def test_int8_is_exact(library):
     for left, right in [
         ((M, K), (K, N)),
@@ -72,7 +77,7 @@ def test_each_kind_of_scale_with_each_other(device, dtype):
         left = a.astype(float) * (1 if a_scale is None else spread(a_scale, a.shape))
         expected = -2 * left @ (b.astype(float) * spread(b_scale, b.shape)) + 3 * old
         found = autotune.gemm(a, b, old.copy(), alpha=-2, beta=3, a_scale=a_scale, b_scale=b_scale, device=device)
-        assert_near(found, expected)
+        assert_near(found, expected, sums_error(device, dtype))
 
 
 @pytest.mark.parametrize("b_scale", [(1, N), (3, 2)], ids=["columns", "blocks"])
@@ -85,10 +90,10 @@ def test_batches_and_epilogues_with_scales(device, b_scale):
     z = (a.astype(float) * spread(scales["a_scale"], (M, K))) @ (b.astype(float) * spread(scales["b_scale"], b.shape))
     gate, up = np.split(z + bias, 2, -1)
     found = autotune.gemm(a, b, bias=bias, activation="swiglu", device=device, **scales)
-    assert_near(found, gate / (1 + np.exp(-gate)) * up)
+    assert_near(found, gate / (1 + np.exp(-gate)) * up, sums_error(device, E4M3))
     found = autotune.gemm(a, b, epilogue=lambda z: z * z - 1.5, out_dtype="float16", device=device, **scales)
     assert found.dtype == np.float16
-    assert_allclose(found, z * z - 1.5, rtol=1e-3, atol=1e-3)
+    assert_allclose(found, z * z - 1.5, rtol=1e-3, atol=max(1e-3, sums_error(device, E4M3) * (z * z).max()))
 
 
 def test_scales_beside_a_vector_and_for_each_matrix(device):

@@ -1,5 +1,7 @@
 """Operands and the epilogue are data: every variant, and the runtime, take what the descriptions say."""
 
+import re
+
 import numpy as np
 import pytest
 from msgspec.structs import asdict
@@ -170,6 +172,7 @@ def test_an_operation_is_one_row_and_its_reference_is_checked(device, monkeypatc
 
 
 def test_only_the_epilogue_multiplies_by_alpha_or_beta():
+    """A complex product's passes apply the scalars that are not real."""
     templates = {path.name: path.read_text() for path in (ROOT / "templates" / "gemm").glob("*.j2")}
-    scaling = {name for name, text in templates.items() if "alpha" in text or "(beta," in text or "beta *" in text}
+    scaling = {name for name, text in templates.items() if re.search(r"alpha(?!_real|_imag)|\(beta,|beta \*", text)}
     assert scaling == {"epilogue.j2", "epilogue_function.j2"}

@@ -204,41 +204,46 @@ class FewRows:
 class WeightOnlyMma:
     """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 
-    decode = 12.0  # an SM's cycles to decode two of a warp's columns for 128 of K
-    mma = 6.0  # and to multiply them by eight rows
-    group = 2.0  # added to that for each group
-    a_byte = 0.02  # cycles for a byte of A
-    partial_sum = 0.1  # cycles for an element of a warp's partial sums
-    memory_wait = 1.0  # latencies until a warp's next 128 of K arrive
-    first_wait = 1.0  # latencies before the first and after the last
-    lone_issue = 4.0  # factor on the cycles of a warp that runs alone
-    memory = 1.05  # factor on the time of the memory traffic
-    memory_overlap = 0.3  # how much of the shorter of arithmetic and memory traffic shows
+    decode = 23.8  # an SM's cycles to decode two of a warp's columns for 128 of K
+    mma = 5.89  # and to multiply them by eight rows
+    group = 1.98  # added to that for each group
+    a_byte = 0.0267  # cycles for a byte of A
+    partial_sum = 0.263  # cycles for an element of a warp's partial sums
+    memory_wait = 0.043  # latencies until a warp's next 128 of K arrive
+    input_wait = 0.479  # latencies until its scales and A arrive
+    uneven = 0.558  # weight of the blocks that the busiest SM has beyond the mean
+    stage = 21.1  # cycles for a warp to set up a stage
+    crowded = 0.938  # launches added where the SMs are full, and the next kernel finds no room
+    first_wait = 0.0946  # latencies before the first and after the last
+    lone_issue = 4.82  # factor on the cycles of a warp that runs alone
+    memory = 0.956  # factor on the time of the memory traffic
+    memory_overlap = 0.373  # how much of the shorter of arithmetic and memory traffic shows
     launch = 1.5  # launches, without PDL
-    pdl_launch = 1.0  # and with it
-    prefetch_gain = 0.5  # the share of that which the longest prefetch saves
-    half_prefetch = 1000.0  # the K of a prefetch that saves half as much
+    pdl_launch = 0.708  # and with it
+    prefetch_gain = 0.246  # the share of that which the longest prefetch saves
+    half_prefetch = 1040.0  # the K of a prefetch that saves half as much
 
 
 class WeightOnlyWgmma:
     """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 
+    stranded = 14  # SMs that clusters of three or six cannot use, beyond `ClusterK`'s; not fitted
     multiply = 1.05  # factor on the tensor cores' time
-    decode = 130.0  # cycles for a warpgroup to decode 128 of K in int4
-    byte_decode = 80.0  # added for eight bits
-    scale = 0.6  # cycles for a row of a group's sums
-    scale_weights = 100.0  # cycles to scale 128 of K's weights instead
-    group_wait = 150.0  # cycles for a warpgroup to start and await a group's `wgmma`
-    l2_byte = 0.02  # cycles for a byte of a stage
-    stage_wait = 1.2  # latencies until a stage arrives
-    first_wait = 2.0  # latencies before the first iteration and after the last
-    store = 0.1  # cycles to store an accumulator
-    remote = 0.07  # cycles added to send it to another block
-    barriers = 400.0  # cycles for a cluster's barrier, and until its parts arrive
-    memory = 1.05  # factor on the time of the memory traffic
-    memory_overlap = 0.3  # how much of the shorter of arithmetic and memory traffic shows
-    launch = 0.5  # launches
-    crowded = 0.5  # launches added where the next kernel finds no room
+    decode = 284.0  # cycles for a warpgroup to decode 128 of K in int4
+    byte_decode = 153.0  # added for eight bits
+    scale = 0.785  # cycles for a row of a group's sums
+    scale_weights = 135.0  # cycles to scale 128 of K's weights instead
+    group_wait = 13.0  # cycles for a warpgroup to start and await a group's `wgmma`
+    l2_byte = 0.00899  # cycles for a byte of a stage
+    stage_wait = 0.459  # latencies until a stage arrives
+    first_wait = 0.931  # latencies before the first iteration and after the last
+    store = 0.14  # cycles to store an accumulator
+    remote = 0.187  # cycles added to send it to another block
+    barriers = 729.0  # cycles for a cluster's barrier, and until its parts arrive
+    memory = 1.12  # factor on the time of the memory traffic
+    memory_overlap = 0.205  # how much of the shorter of arithmetic and memory traffic shows
+    launch = 0.118  # launches
+    crowded = 1.06  # launches added where the SMs are full, and the next kernel finds no room
 
 
 class Narrow:

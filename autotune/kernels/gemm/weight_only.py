@@ -64,9 +64,14 @@ class GpuQuantizedRows(QuantizedRows):
         return "overlap" in self.device.features
 
     @property
+    def halves(self) -> int:
+        """A gate's columns take half of a tile. Other parts of B have tiles of their own."""
+        return 2 if self.problem.epilogue.is_gated else 1
+
+    @property
     def result_n(self) -> Number:
-        """The columns of C in a block. A gate's columns take half of the tile."""
-        return self.tile_n // self.problem.b_parts
+        """The columns of C in a block."""
+        return self.tile_n // self.halves
 
     @property
     def register_limit(self) -> Number:

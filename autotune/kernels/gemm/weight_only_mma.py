@@ -110,18 +110,20 @@ class WeightOnlyMma(GpuQuantizedRows):
         iteration = self.thread_n * (Cost.decode * self.problem.scheme.bits / 4 + multiplying)
         loading = Cost.a_byte * 2 * shape.k * minimum(shape.m, self.tile_m)
         summing = Cost.partial_sum * self.warps * self.tile_m * self.tile_n
-        cycles = overlapped(iters * iteration * self.threads / 32, loading) + summing
+        cycles = overlapped(iters * iteration * self.threads / 32, loading) + summing + Cost.stage * self.stages * self.warps
         held = occupancy.blocks_per_sm(
             device, self.threads, self.shared_bytes, minimum(self.registers, self.register_limit)
         )
-        waits = Cost.memory_wait * iters / self.stages + Cost.first_wait
+        waits = (Cost.memory_wait / self.stages + Cost.input_wait) * iters + Cost.first_wait
         alone = waits * Gpu.memory_latency + Cost.lone_issue * iters * iteration * clock
-        saturated = ceil_div(blocks, device.units) * cycles * clock
+        per_sm = blocks / device.units
+        saturated = (per_sm + Cost.uneven * (ceil_div(blocks, device.units) - per_sm)) * cycles * clock
         compute = overlapped(saturated, ceil_div(blocks, device.units * held) * alone)
 
         memory = Cost.memory * self.memory_seconds(shape)
         prefetched = self.prefetch / (self.prefetch + Cost.half_prefetch)
         launch = where(self.early_start, Cost.pdl_launch * (1 - Cost.prefetch_gain * prefetched), Cost.launch)
+        launch = launch + Cost.crowded * minimum(1, per_sm / held)
         return launch * Gpu.launch_seconds + maximum(compute, memory) + Cost.memory_overlap * minimum(compute, memory)
 
     def plan(self) -> Plan:

@@ -150,6 +150,7 @@ class WeightOnlyWgmma(ClusterK):
         device, clock, blocks = self.device, 1e-6 / self.device.clock_mhz, self.blocks(shape)
         held, iters = self.resident, ceil_div(shape.k, self.tile_k * self.cluster)
         units = device.units - Clusters.stranded * maximum(0, self.cluster - 2)
+        units = maximum(1, units - Cost.stranded * (self.cluster % 3 == 0))
         rounds, waves = ceil_div(blocks, units), ceil_div(blocks, units * held)
 
         # A warpgroup decodes, multiplies and scales in turn. Different ones overlap.
@@ -169,6 +170,6 @@ class WeightOnlyWgmma(ClusterK):
         alone = iters * lone_iteration + Cost.first_wait * Gpu.memory_latency + storing
         compute = overlapped(rounds * (iters * iteration * clock + storing), waves * alone)
         memory = Cost.memory * self.problem.scheme.bytes_per_weight * shape.n * shape.k / device.bandwidth
-        launch = (Cost.launch + Cost.crowded * (2 * blocks > device.units * held)) * Gpu.launch_seconds
+        launch = (Cost.launch + Cost.crowded * minimum(1, blocks / (device.units * held))) * Gpu.launch_seconds
         both = maximum(compute, memory) + Cost.memory_overlap * minimum(compute, memory)
         return self.packing.seconds(shape) + launch + both
