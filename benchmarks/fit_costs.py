@@ -24,7 +24,8 @@ from autotune.kernels.gemm.operand import Shape
 from autotune.store.selector import without_sizes
 
 GROUPS = (coefficients.Waves, coefficients.Packing, coefficients.Tiled, coefficients.Mma, coefficients.Wgmma)
-GROUPS += (coefficients.ClusterK, coefficients.FewRows, coefficients.WeightOnlyMma, coefficients.WeightOnlyWgmma)
+GROUPS += (coefficients.ClusterK, coefficients.FewRows)
+GROUPS += (coefficients.WeightOnly, coefficients.WeightOnlyMma, coefficients.WeightOnlyWgmma)
 FIXED = {"spare_registers", "prefetch_registers", "stranded"}  # These enter step functions, which have no gradient.
 FITTED = [(group, name) for group in GROUPS for name in vars(group) if name[0] != "_" and name not in FIXED]
 OUTLIER = 0.1  # the log error beyond which the loss is linear

@@ -201,6 +201,15 @@ class FewRows:
     half_prefetch = 533.0  # the K of a prefetch that saves half as much
 
 
+class WeightOnly:
+    """Fitted to the H100's `benchmarks/narrow_timings.json.gz`, which has only its defaults."""
+
+    issue = 2.22  # issue slots for each instruction that `Narrow` counts
+    memory_wait = 1.01  # latencies in an iteration
+    memory = 1.09  # factor on the time of the memory traffic
+    launch = 1.4  # launches
+
+
 class WeightOnlyMma:
     """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from autotune.kernels import occupancy
-from autotune.kernels.coefficients import Cpu, Gpu, Narrow as Cost
+from autotune.kernels.coefficients import Cpu, Gpu, Narrow as Cost, WeightOnly as Portable
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up
 from autotune.kernels.gemm.few_rows import usable_registers
 from autotune.kernels.gemm.gpu_variant import overlapped
@@ -151,10 +151,11 @@ class WeightOnly(GpuQuantizedRows):
         iters = ceil_div(self.vectors(shape.k), self.threads_k)
         idle = iters * self.threads_k / self.vectors(shape.k) * round_up(blocks, device.units) / blocks
         loading = 1 + Cost.load_a * self.tile_m / self.thread_n / (self.tile_m + Cost.integer_decode)
-        saturated = 2 * self.instructions(shape) * idle * loading / device.peak("float32")
+        saturated = Portable.issue * 2 * self.instructions(shape) * idle * loading / device.peak("float32")
         held = occupancy.blocks_per_sm(device, self.threads, self.shared_bytes, self.registers)
-        alone = ceil_div(blocks, device.units * held) * (iters + 1) * Gpu.memory_latency
-        return Gpu.launch_seconds + overlapped(maximum(saturated, alone), self.memory_seconds(shape))
+        alone = ceil_div(blocks, device.units * held) * (iters + 1) * Portable.memory_wait * Gpu.memory_latency
+        memory = Portable.memory * self.memory_seconds(shape)
+        return Portable.launch * Gpu.launch_seconds + overlapped(maximum(saturated, alone), memory)
 
     def plan(self) -> Plan:
         arguments, blocks = self.tile_arguments(ceil_div(ANY_SHAPE.n, self.tile_n))
