@@ -5,23 +5,25 @@ with scipy.fft.set_backend(autotune.fft):
 """
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
 
 from numpy.fft import fftfreq, rfftfreq
 
-from autotune.backends.discovery import DeviceLike
+from autotune.backends.discovery import DeviceLike, select
 from autotune.errors import InputError
+from autotune.kernels.fft.lengths import fast_length
 from autotune.paths import PathLike
 from autotune.runtime import scipy_backend
 from autotune.runtime.adapter import Array
 from autotune.runtime.fft import run
-from autotune.runtime.fft_request import Request, checked_int, checked_ints, checked_norm
+from autotune.runtime.fft_request import Kind, checked_int, over_axes, over_one_axis
 from autotune.runtime.fft_shift import fftshift, ifftshift
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "hfft2", "hfftn", "ifft", "ifft2", "ifftn", "ifftshift",
-    "ihfft", "ihfft2", "ihfftn", "irfft", "irfft2", "irfftn", "rfft", "rfft2", "rfftfreq", "rfftn",
+    "ihfft", "ihfft2", "ihfftn", "irfft", "irfft2", "irfftn", "next_fast_len", "rfft", "rfft2", "rfftfreq", "rfftn",
 ]  # fmt: skip
 
 
@@ -53,12 +55,10 @@ class _Axes(Protocol):
     ) -> Array: ...
 
 
-_BY_NAME: dict[str, Callable[..., Array]] = {}
+_FOR_SCIPY: dict[str, scipy_backend.Requester] = {}
 
 
-def _define(
-    name: str, kind: Literal["complex", "from_real", "to_real"], summary: str, *, inverse: bool
-) -> tuple[_OneAxis, _Axes, _Axes]:
+def _define(name: str, kind: Kind, summary: str, *, inverse: bool) -> tuple[_OneAxis, _Axes, _Axes]:
     """Returns a transform's functions for one axis, for two axes, and for any number."""
 
     def one_axis(
@@ -71,10 +71,7 @@ def _define(
         device: DeviceLike = None,
         tuned: PathLike | None = None,
     ) -> Array:
-        if n is not None and (n := checked_int(n, "n")) < 1:
-            raise InputError(f"invalid number of FFT data points ({n}) specified")
-        request = Request(kind, inverse, (n,), (checked_int(axis, "axis"),), checked_norm(norm))
-        return run(request, x, out, device, tuned)
+        return run(over_one_axis(kind, inverse, n, axis, norm), x, out, device, tuned)
 
     def with_default(default_axes: Sequence[int] | None) -> _Axes:
         def several_axes(
@@ -87,8 +84,7 @@ def _define(
             device: DeviceLike = None,
             tuned: PathLike | None = None,
         ) -> Array:
-            request = Request(kind, inverse, checked_ints(s, "s"), checked_ints(axes, "axes"), checked_norm(norm))
-            return run(request, x, out, device, tuned)
+            return run(over_axes(kind, inverse, s, axes, norm), x, out, device, tuned)
 
         return several_axes
 
@@ -96,7 +92,9 @@ def _define(
     for function, suffix, axes in zip(functions, ("", "2", "n"), ("one axis", "two axes", "any axes"), strict=True):
         function.__name__ = function.__qualname__ = name + suffix
         function.__doc__ = f"{summary}, over {axes}. It takes NumPy's arguments, and returns the input's array type."
-        _BY_NAME[name + suffix] = function
+    _FOR_SCIPY[name] = partial(over_one_axis, kind, inverse)
+    _FOR_SCIPY[f"{name}2"] = partial(over_axes, kind, inverse, axes=(-2, -1))
+    _FOR_SCIPY[f"{name}n"] = partial(over_axes, kind, inverse)
     return functions
 
 
@@ -107,12 +105,23 @@ irfft, irfft2, irfftn = _define("irfft", "to_real", "The inverse of `rfft`", inv
 hfft, hfft2, hfftn = _define("hfft", "to_real", "The real spectrum of half a Hermitian signal", inverse=False)
 ihfft, ihfft2, ihfftn = _define("ihfft", "from_real", "The inverse of `hfft`", inverse=True)
 
+
+def next_fast_len(n: int, real: bool = False, *, device: DeviceLike = None, tuned: PathLike | None = None) -> int:
+    """The length of at least `n` that the cost model finds fastest on the device, for `fft` or for `rfft` if `real`.
+
+    It does not depend on what has been tuned, so the same program keeps the same shapes.
+    """
+    if (n := checked_int(n, "n")) < 0:
+        raise InputError(f"a length cannot be negative; got {n}")
+    return n and fast_length(select(device), n, "float32" if real else "complex64")
+
+
 __ua_domain__ = "numpy.scipy.fft"
 
 
 def __ua_function__(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    function = _BY_NAME.get(method.__name__)
-    result = scipy_backend.serve(function, method, arguments, keywords) if function else NotImplemented
+    requester = _FOR_SCIPY.get(method.__name__)
+    result = scipy_backend.serve(requester, method, arguments, keywords) if requester else NotImplemented
     if result is NotImplemented and scipy_backend.has_replaced_scipy(sys.modules[__name__]):
         return scipy_backend.by_scipy(method, arguments, keywords)
     return result

@@ -27,7 +27,8 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def ours_only(request):
+def ours_only(request, monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_OFFLOAD", "always")
     scipy.fft.set_global_backend(autotune.fft, only=True)
     before = calls["served"]
     yield

@@ -1,5 +1,6 @@
 """End-to-end tests of the FFT: commands, SciPy, the example, and a sample of the long sweep."""
 
+import csv
 import json
 import os
 import random
@@ -13,11 +14,14 @@ import pytest
 import scipy.fft
 import scipy.signal
 from fft_support import error, noise, wider
-from support import ROOT, cli_json
+from support import ROOT, cli_json, store
 from test_commands import invoke
 
 import autotune
-from autotune.runtime import fft as runtime
+from autotune.backends.targets import target
+from autotune.kernels.fft.family import FFT
+from autotune.kernels.fft.numbers import largest_prime
+from autotune.runtime import fft as runtime, fft_offload, record, scipy_backend
 from autotune.study import bench
 
 
@@ -59,14 +63,75 @@ def served(monkeypatch):
     return calls
 
 
-def test_scipy_code_runs_on_our_kernels(served):
+def test_scipy_code_runs_on_our_kernels(served, monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_OFFLOAD", "always")
     a, b = noise(50, "float32"), noise(11, "float32", seed=1)
     with scipy.fft.set_backend(autotune.fft):
         result = scipy.signal.fftconvolve(a, b)
     assert len(served) == 3 and error(result, np.convolve(wider(a), wider(b))) < 5e-7
 
 
-def test_unsupported_calls_fall_back_to_scipy(served):
+@pytest.mark.parametrize("only", [False, True])
+def test_scipy_keeps_small_calls_and_no_device_is_opened(served, monkeypatch, only):
+    monkeypatch.setattr(scipy_backend, "select", None)
+    expected = scipy.signal.welch(x := noise(16_000, "float64"))
+    with scipy.fft.set_backend(autotune.fft, only=only):
+        found = scipy.signal.welch(x)
+    assert not served and np.array_equal(found, expected)
+
+
+def test_a_long_transform_is_taken_unless_that_is_forbidden(served, monkeypatch):
+    x = noise(2**20)
+    with scipy.fft.set_backend(autotune.fft):
+        monkeypatch.setenv("AUTOTUNE_OFFLOAD", "never")
+        expected = scipy.fft.fft(x)
+        assert not served
+        monkeypatch.delenv("AUTOTUNE_OFFLOAD")
+        assert error(scipy.fft.fft(x), expected) < 1e-6 and len(served) == 1
+        monkeypatch.setenv("AUTOTUNE_OFFLOAD", "often")
+        with pytest.raises(autotune.Error, match="must be always or never"):
+            scipy.fft.fft(x)
+
+
+def test_the_calls_that_scipy_runs_are_recorded(served, monkeypatch, tmp_path):
+    x = noise((3, 40), "float32")
+    with scipy.fft.set_backend(autotune.fft):
+        scipy.fft.rfft(x, 64)
+        monkeypatch.setenv("AUTOTUNE_RECORD", str(path := tmp_path / "shapes.csv"))
+        for _ in range(3):
+            scipy.fft.rfft(x, 64)
+    record._recorder(str(path))._finish()
+    (row,) = csv.DictReader(path.open())
+    assert not served and [row[x] for x in ("size", "batch", "dtype", "count")] == ["64", "3", "float32", "3"]
+
+
+def test_the_copies_the_workers_and_a_measured_time_all_decide(tuned):
+    def wins(card, length, batch=1, workers=1):
+        problems = [FFT.problem(length, batch=batch)]
+        return fft_offload.device_wins(target(card), problems, tuned, fft_offload.scipy_seconds(problems, workers))
+
+    # An H100 was timed on either side of this threshold: see "Against the CPU" in docs/fft-benchmarks.md.
+    assert [wins("h100", 2**bits) for bits in (10, 14, 16, 20, 24)] == [False, False, True, True, True]
+    assert not wins("h100", 256, 2**14)
+    assert wins("h100", 1009, 2**10) and not wins("h100", 1009, 2**10, workers=16)
+    assert wins("a100", 2**20)
+    store(tuned, target("a100"), problem := FFT.problem(2**20), FFT.default(target("a100"), problem)[0], 1.0, FFT)
+    assert not wins("a100", 2**20)
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_next_fast_len_is_smooth_and_near(device, real):
+    for n in (1, 2, 3, 97, 1000, 1024, 1025, 10_007, 100_003):
+        length = autotune.fft.next_fast_len(n, real, device=device)
+        assert n <= length < 2 * n and largest_prime(length) <= 7 and (length % 2 == 0 or n == 1 or not real)
+    assert [autotune.fft.next_fast_len(n, real, device=device) for n in (0, 1020, np.int64(4096))] == [0, 1024, 4096]
+    for bad, kind in [(-1, ValueError), (2.5, TypeError), (2**31, ValueError)]:
+        with pytest.raises(kind):
+            autotune.fft.next_fast_len(bad, real, device=device)
+
+
+def test_unsupported_calls_fall_back_to_scipy(served, monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_OFFLOAD", "always")
     x = noise(12, "float64")
     with scipy.fft.set_backend(autotune.fft):
         results = scipy.fft.dct(x), scipy.fft.fft(wider(x))

@@ -22,10 +22,13 @@ class AxisError(InputError, np.exceptions.AxisError):
     """The array has no such axis."""
 
 
+Kind = Literal["complex", "from_real", "to_real"]
+
+
 class Request(NamedTuple):
     """A call's arguments other than its arrays. A length of None stands for the array's own."""
 
-    kind: Literal["complex", "from_real", "to_real"]
+    kind: Kind
     inverse: bool
     lengths: tuple[int | None, ...] | None
     axes: tuple[int, ...] | None
@@ -64,6 +67,16 @@ def checked_norm(norm: Any) -> str | None:
     if norm is not None and not (isinstance(norm, str) and norm in _NORMS):
         raise InputError(f"`norm` is 'backward', 'ortho' or 'forward'; got {norm!r}")
     return norm
+
+
+def over_one_axis(kind: Kind, inverse: bool, n: Any = None, axis: Any = -1, norm: Any = None) -> Request:
+    if n is not None and (n := checked_int(n, "n")) < 1:
+        raise InputError(f"invalid number of FFT data points ({n}) specified")
+    return Request(kind, inverse, (n,), (checked_int(axis, "axis"),), checked_norm(norm))
+
+
+def over_axes(kind: Kind, inverse: bool, s: Any = None, axes: Any = None, norm: Any = None) -> Request:
+    return Request(kind, inverse, checked_ints(s, "s"), checked_ints(axes, "axes"), checked_norm(norm))
 
 
 def norm_scale(norm: str | None, points: int, *, inverse: bool) -> float:

@@ -39,12 +39,17 @@ class Decision(NamedTuple):
     reason: str
 
 
+def forced() -> bool | None:
+    """Whether the user has given every call to us or to the library, if they have done either."""
+    if (setting := os.environ.get("AUTOTUNE_OFFLOAD")) and setting not in ("always", "never"):
+        raise InputError(f"AUTOTUNE_OFFLOAD must be always or never; got {setting!r}")
+    return setting == "always" if setting else None
+
+
 def decide(device: Device, problem: Any, root: Path, *, saved_bytes: int = 0, saved_launches: int = 0) -> Decision:
     """`saved_bytes` and `saved_launches` are what the library's route needs beyond its one plain call."""
-    if forced := os.environ.get("AUTOTUNE_OFFLOAD"):
-        if forced not in ("always", "never"):
-            raise InputError(f"AUTOTUNE_OFFLOAD must be always or never; got {forced!r}")
-        return Decision(forced == "always", f"AUTOTUNE_OFFLOAD is {forced}.")
+    if (ours := forced()) is not None:
+        return Decision(ours, f"AUTOTUNE_OFFLOAD is {'always' if ours else 'never'}.")
     family = next(family for family in FAMILIES.values() if isinstance(problem, family.problem_type))
     if not has_library_times(family, device, root):
         dispatch.warn_unmeasured(family, device, problem, root)
