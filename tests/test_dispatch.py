@@ -127,6 +127,14 @@ def test_an_entry_without_an_epilogue_serves_with_one(tuned):
     assert served == [plain, relu, plain, relu]
 
 
+def test_an_entry_of_odd_width_does_not_suit_a_gate(tuned):
+    gated = GEMM.problem(512, activation="swiglu")
+    for width in (511, 512):
+        win(tuned, (512, width, 512), LARGE)
+    entries = selector_for(GEMM, DEVICE, gated, tuned).entries
+    assert {e.entry.problem.n: e.suits_form for e in entries} == {511: False, 512: True}
+
+
 def test_an_entry_gives_way_where_an_epilogue_would_stall_its_ping_pong(tuned):
     plain = GEMM.problem((8192, 3072, 768), "bfloat16", layout="row,col")
     store(tuned, DEVICE, plain, {"variant": "wgmma", "tile_n": 192, "pingpong": 1}, 54e-6)

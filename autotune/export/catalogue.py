@@ -12,7 +12,6 @@ import numpy as np
 
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.backends.worker import Worker
-from autotune.errors import InputError
 from autotune.export import c_text
 from autotune.export.c_text import braced
 from autotune.export.formulas import Formulas
@@ -24,7 +23,7 @@ from autotune.paths import resource
 from autotune.search.builder import compile_plans
 from autotune.store.dispatch import selector_for, usable_state
 from autotune.store.entries import same_tools
-from autotune.store.selector import TunedEntry, without_sizes
+from autotune.store.selector import without_sizes
 
 # The lengths of the host code's fixed arrays.
 LIMITS = {"ARRAYS": 24, "ARGUMENTS": 64, "TENSOR_MAPS": 6, "NUMBERS": 256, "CANDIDATES": 5, "SIZES": 32, "OPTIONS": 64}
@@ -91,7 +90,7 @@ class Catalogue:
             entries.append(braced(sizes, tuned.form_gap, tuned.scale, bool(state), braced(*own), len(own)))
         forms = {i: without_sizes(family, e.entry.problem) for i, e in enumerate(exported) if e.needs_no_prediction}
         exact = [i for stored in family.stored_forms(selector.unsized) for i, form in forms.items() if form == stored]
-        exact = sorted((i for i in exact if _suits_form(exported[i])), key=lambda i: bool(exported[i].borrowed))
+        exact = sorted((i for i in exact if exported[i].suits_form), key=lambda i: bool(exported[i].borrowed))
         listed = (
             family.listed_defaults(device, selector.unsized, v, first_only=first_only or selector.has_candidates)
             for v in family.variants
@@ -163,14 +162,6 @@ class Catalogue:
             fields = self.definitions.array("const char *", "base64", pieces), len(content)
             self._tables[constant] = self.definitions.one("autotune_table", "table", braced(*fields))
         return self._tables[constant]
-
-
-def _suits_form(tuned: TunedEntry) -> bool:
-    """An entry's size may be impossible in the form, as an odd width is under a gate."""
-    try:
-        return tuned.suits_form
-    except InputError:
-        return False
 
 
 def _numbers(argument: Argument) -> Iterator[Number]:

@@ -90,7 +90,10 @@ class TunedEntry:
     def suits_form(self) -> bool:
         """Whether its kernel copes with what the selector's form adds to its own problem, such as a long epilogue."""
         family, device, problem = self._selector.family, self._selector.device, self.entry.problem
-        posed = replace(self._selector.unsized, **{axis: getattr(problem, axis) for axis in family.axes})
+        try:
+            posed = replace(self._selector.unsized, **{axis: getattr(problem, axis) for axis in family.axes})
+        except InputError:  # Its size is impossible in the form, as an odd width is under a gate.
+            return False
         if posed == problem or not (family.axes and self.config and self.candidates):
             return True
         with_form, alone = (_estimate(family, device, p, tuple(self.config.items())) for p in (posed, problem))
