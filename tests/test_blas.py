@@ -226,6 +226,18 @@ def test_measured_thresholds_decide(blas, faulty, tmp_path):
     assert "has no zgemm" in no_blas.output and "has none of the export's functions" in no_blas.messages[0]
 
 
+def test_a_blas_that_stalls_does_not_lower_the_threshold(blas, tmp_path):
+    """Each call waits as a BLAS's threads do on a busy machine. The smallest square's own work takes microseconds."""
+    (source := tmp_path / "stalling.c").write_text(
+        "#include <unistd.h>\nvoid sgemm_(char *s, char *t, int *m, int *n, int *k, float *alpha, float *a, int *lda,"
+        "float *b, int *ldb, float *beta, float *c) { usleep(10000); for (long j = 0, rows = *m; j < *n; j++)"
+        "for (long l = 0; l < *k; l++) for (long i = 0; i < rows; i++) c[j * rows + i] += a[l * rows + i] * b[j * *k + l]; }"
+    )
+    run("cc", "-O1", "-shared", "-fPIC", source, "-o", stalling := tmp_path / "stalling.so")
+    printed = blas.run(blas.built / "autotune_blas_measure", stalling).output
+    assert int(re.search(r"The device takes sgemm from (\d+)", printed)[1]) > 16
+
+
 def test_threads_share_the_device(blas):
     script = """
 from concurrent.futures import ThreadPoolExecutor
