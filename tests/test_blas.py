@@ -210,15 +210,18 @@ def test_a_blas_with_only_the_c_interface_is_found(blas, tmp_path):
 
 
 def test_measured_thresholds_decide(blas, faulty, tmp_path):
-    """Wherever the thresholds fall, a product at one goes to the device, and one that is below all of them does not."""
+    """Wherever the thresholds fall, a product at one or between two goes to the device, and one that is below all of
+    them does not. They are measured against the BLAS that is named, even where the library itself is preloaded."""
     unmeasured = faulty("for _ in range(2): check(512, 512, 512)", AUTOTUNE_OFFLOAD="")
     assert unmeasured.calls == {"s": (0, 2)} and not unmeasured.driver["contexts"]
     assert [f"autotune_blas_measure '{REFERENCE.resolve()}'" in line for line in unmeasured.messages] == [True]
 
-    printed = blas.run(blas.built / "autotune_blas_measure", REFERENCE).output
+    printed = blas.run(blas.built / "autotune_blas_measure", REFERENCE, LD_PRELOAD=blas.library).output
     side = int(re.search(r"The device takes sgemm from (\d+)", printed)[1])
     below = faulty(f"check({side}, {side}, {side - 1}); check(2048, 2048, 2)", AUTOTUNE_OFFLOAD="")
     assert below.calls == {"s": (0, 2)} and not below.driver["contexts"] and not below.messages
+    between = [(side - 1, 2 * side, 2 * side), (2 * side, side - 1, 2 * side), (2 * side, 2 * side, side - 1)]
+    assert faulty(f"for sides in {between}: check(*sides)", AUTOTUNE_OFFLOAD="").calls == {"s": (3, 0)}
     for offload, calls in {"": (1, 1), "never": (0, 2)}.items():
         assert faulty(f"check(8, 8, 8); check{(side,) * 3}", AUTOTUNE_OFFLOAD=offload).calls == {"s": calls}
     assert "cannot load" in blas.run(blas.built / "autotune_blas_measure", tmp_path / "absent.so", status=1).messages[0]
