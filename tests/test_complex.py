@@ -148,6 +148,7 @@ def test_bias_and_residual(library, way):
         ({"activation": "swiglu"}, "neither `activation` nor `epilogue`"),
         ({"epilogue": np.exp}, "neither `activation` nor `epilogue`"),
         ({"out_dtype": "complex128"}, "no other `out_dtype`"),
+        ({"out": integers((4, 4))}, "and the result complex64$"),
         ({"a_scale": 2.0}, "`a_scale` and `b_scale` are for"),
         ({"alpha": "1j"}, "must be numbers"),
         ({"beta": 1j}, "beta scales `out`"),

@@ -75,7 +75,8 @@ class GemmCall(NamedTuple):
         if result not in allowed and not (dtype, result) == ("int8", "int32"):
             raise OperandTypeError(f"out_dtype must be one of {', '.join(allowed)}; got {result}")
         if out is not None and dtype_of(out) != result:
-            raise OperandTypeError(f"`out` is {dtype_of(out)}, and the result {result}; `out_dtype` sets the latter")
+            hint = "; `out_dtype` sets the latter" if len(allowed) > 1 else ""
+            raise OperandTypeError(f"`out` is {dtype_of(out)}, and the result {result}{hint}")
         return dtype, result
 
     def _require_complex_options(self, dtype: str, result: str) -> None:
