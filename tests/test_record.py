@@ -97,6 +97,18 @@ def test_the_budget_goes_where_the_time_does(tuned):
     assert (even.problems, even.seconds_for(even.problems, 90)) == ([rare, large, often], 30)
 
 
+def test_recorded_products_that_the_device_cannot_run_are_skipped(cpu, tmp_path):
+    """A BLAS records what it cuts into tiles, and what it passes on. Its rows for one product add up."""
+    rows = "m,n,k,precision,count\n9000000,9000000,8,,1\n8,8,8,split,1\n"
+    (path := tmp_path / "shapes.csv").write_text(rows)
+    options = "gemm", "--shapes", path, "--device", cpu.id, "--trials", 1, "--set", "variant=naive"
+    assert "bytes" in cli(*options, status=2).stderr
+    path.write_text(rows + "8,8,8,,1\n8,8,8,,2\n")
+    assert listed("gemm", path, {})[1][GEMM.problem(8)] == 3
+    done = cli(*options)
+    assert "skips 2 of the 3 sizes" in done.stderr and "8x8x8 float32" in done.stdout
+
+
 def test_a_list_of_lengths(tmp_path):
     (path := tmp_path / "lengths.csv").write_text("My sizes\n\nSize;Batch\n1 009;\n16X32;4\n")
     assert listed("fft", path, {"batch": 2}) == ([FFT.problem(1009, batch=2), FFT.problem((16, 32), batch=4)], {})

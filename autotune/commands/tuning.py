@@ -40,7 +40,7 @@ def run_tuning(
         return Settings(budget, trials, search.sampler.lower(), search.seed, parse_pins(search.settings))
 
     if run.cluster is None:
-        family, problems, counts = workload(device := select(run.device))
+        family, problems, counts = _without_unsupported(workload(device := select(run.device)), device)
         tuner = Tuner(family, device, problems, run.root, settings(device, len(problems)), counts)
         outcomes = _on_one_device(tuner, started, run.as_json)
     else:
@@ -53,6 +53,24 @@ def run_tuning(
             outcomes = _on_a_cluster(TuningJob(pool, request, _announce_queue), started, run.as_json)
     if any(outcome.failure for outcome in outcomes):
         raise typer.Exit(1)
+
+
+def _without_unsupported(workload: Workload, device: Device) -> Workload:
+    """A recording also has the products that another library ran, such as those in a type that the device lacks."""
+    from autotune.search.tuner import require_fit
+
+    family, problems, counts = workload
+    refused: dict[Any, InputError] = {}
+    for problem in (problem for problem in problems if problem in counts):
+        try:
+            require_fit(family, device, problem)
+        except InputError as error:
+            refused[problem] = error
+    if not 0 < len(refused) < len(problems):  # If none is left, the tuner raises.
+        return workload
+    first, reason = next(iter(refused.items()))
+    output.note(f"{device.name} skips {len(refused):,} of the {len(problems):,} sizes, such as {first}: {reason}")
+    return family, [problem for problem in problems if problem not in refused], counts
 
 
 @contextmanager
