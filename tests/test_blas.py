@@ -234,7 +234,8 @@ def test_a_blas_that_stalls_does_not_lower_the_threshold(blas, tmp_path):
     (source := tmp_path / "stalling.c").write_text(
         "#include <unistd.h>\nvoid sgemm_(char *s, char *t, int *m, int *n, int *k, float *alpha, float *a, int *lda,"
         "float *b, int *ldb, float *beta, float *c) { usleep(10000); for (long j = 0, rows = *m; j < *n; j++)"
-        "for (long l = 0; l < *k; l++) for (long i = 0; i < rows; i++) c[j * rows + i] += a[l * rows + i] * b[j * *k + l]; }"
+        "for (long l = 0; l < *k; l++) for (long i = 0; i < rows; i++)"
+        "c[j * rows + i] += a[l * rows + i] * b[j * *k + l]; }"
     )
     run("cc", "-O1", "-shared", "-fPIC", source, "-o", stalling := tmp_path / "stalling.so")
     printed = blas.run(blas.built / "autotune_blas_measure", stalling).output

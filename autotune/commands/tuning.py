@@ -61,7 +61,7 @@ def _without_unsupported(workload: Workload, device: Device) -> Workload:
 
     family, problems, counts = workload
     refused: dict[Any, InputError] = {}
-    for problem in (problem for problem in problems if problem in counts):
+    for problem in (problem for problem in problems if counts and problem in counts):
         try:
             require_fit(family, device, problem)
         except InputError as error:
