@@ -4,6 +4,7 @@ It sets the least time that SciPy has been seen to take against the most that we
 `benchmarks/scipy_backend.py` shows what the constants below do.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from autotune.kernels.fft.family import FFT
 from autotune.kernels.fft.numbers import largest_prime
 from autotune.kernels.fft.problem import FftProblem
 from autotune.store import dispatch
+from autotune.store.table import AFTER_CHANGE
 
 # SciPy's best FLOP/s on a core of an AMD EPYC, for one transform and for several in a vector. Cores share the vectors.
 ALONE_FLOPS = {"complex64": 6e9, "float32": 5.5e9, "complex128": 7.5e9, "float64": 5e9}
@@ -44,6 +46,7 @@ def device_wins(device: Device, problems: Sequence[FftProblem], root: Path, thei
     return left > 0 and left > sum(_kernel_seconds(device, problem.forward, root) for problem in problems)
 
 
+@functools.lru_cache(maxsize=4096)
 def _kernel_seconds(device: Device, problem: FftProblem, root: Path) -> float:
     FFT.require(device, problem)
     selector = dispatch.selector_for(FFT, device, FFT.rounded(problem), root)
@@ -51,3 +54,6 @@ def _kernel_seconds(device: Device, problem: FftProblem, root: Path) -> float:
     if choice.origin == "exact" and choice.entry:
         return choice.entry.seconds
     return MODEL_MARGIN * float(FFT.variant(device, problem, choice.config).estimate())
+
+
+AFTER_CHANGE.append(_kernel_seconds.cache_clear)
