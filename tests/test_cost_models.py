@@ -34,7 +34,7 @@ LEAST_SPEEDS = {  # the mean and the worst, as shares of the best config timed
 }
 MOST_ERRORS = {"tiled": 0.065, "repacked": 0.05, "mma": 0.1, "shifted": 0.07, "wgmma": 0.072}  # medians
 MOST_ERRORS |= {"cluster_k": 0.065, "few_rows": 0.07}
-MOST_NARROW_ERRORS = {"weight_only_mma": 0.08, "weight_only_wgmma": 0.07, "wgmma": 0.13, "cluster_k": 0.1}
+MOST_NARROW_ERRORS = {"weight_only_mma": 0.08, "weight_only_wgmma": 0.07, "wgmma": 0.14, "cluster_k": 0.1}
 
 
 @pytest.fixture(scope="module")

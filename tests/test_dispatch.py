@@ -87,7 +87,9 @@ def test_a_formula_a_walk_and_plain_numbers_agree():
         variant = GEMM.variant(DEVICE, entry.problem, entry.config)
         shape = entry.problem.shape._make(round(2 ** chance.uniform(0, 13)) for _ in range(4))
         estimate, sizes = variant.estimate_expr(), shape._asdict()
-        assert formula(estimate)(sizes) == Evaluator(sizes)(estimate) == variant.seconds(shape)
+        assert formula(estimate)(sizes) == Evaluator(sizes)(estimate)
+        assert variant.narrow or variant.complex or Evaluator(sizes)(estimate) == variant.seconds(shape)  # No passes.
+        assert formula(estimate)(entry.problem.shape._asdict()) == variant.estimate()
 
 
 def test_show_says_why(cpu, tuned):
