@@ -1,6 +1,6 @@
 """Predicts whether the device transforms a host array sooner than SciPy would, with the call and the copies counted.
 
-It sets the least time that SciPy has been seen to take against the most that we have, so it errs toward SciPy.
+It sets SciPy's best rates against our time with a margin, so it errs toward SciPy.
 `benchmarks/scipy_backend.py` shows what the constants below do.
 """
 

@@ -98,6 +98,11 @@ class GemmVariant(Variant):
         return type(self)(self.device, gate.halves(gated)[0], self.values)
 
     @property
+    def halves(self) -> int:
+        """A gate's columns take half of a tile. Other parts of B have tiles of their own."""
+        return 2 if self.problem.epilogue.is_gated else 1
+
+    @property
     def inputs(self) -> tuple[Operand, Operand]:
         return self.a, self.b
 

@@ -96,7 +96,6 @@ class WarpgroupVariant(TensorCoreVariant):
         self.transposed = bool(read.quantized) or (in_place and b.itemsize == 4 and not b.k_major)
         super().__init__(device, problem, values)
         self.first, self.second = (self.b, self.a) if self.transposed else self.inputs
-        self.halves = 2 if self.problem.epilogue.is_gated else 1
 
     def choices(self, name: str) -> Sequence[Value]:
         is_unused = name == "row_threads" and not (self.narrow and self.narrow.activations)

@@ -64,11 +64,6 @@ class GpuQuantizedRows(QuantizedRows):
         return "overlap" in self.device.features
 
     @property
-    def halves(self) -> int:
-        """A gate's columns take half of a tile. Other parts of B have tiles of their own."""
-        return 2 if self.problem.epilogue.is_gated else 1
-
-    @property
     def result_n(self) -> Number:
         """The columns of C in a block."""
         return self.tile_n // self.halves

@@ -110,9 +110,8 @@ class WeightOnlyMma(GpuQuantizedRows):
         iteration = self.thread_n * (Cost.decode * self.problem.scheme.bits / 4 + multiplying)
         loading = Cost.a_byte * 2 * shape.k * minimum(shape.m, self.tile_m)
         summing = Cost.partial_sum * self.warps * self.tile_m * self.tile_n
-        cycles = (
-            overlapped(iters * iteration * self.threads / 32, loading) + summing + Cost.stage * self.stages * self.warps
-        )
+        setup = Cost.stage * self.stages * self.warps
+        cycles = overlapped(iters * iteration * self.threads / 32, loading) + summing + setup
         held = occupancy.blocks_per_sm(
             device, self.threads, self.shared_bytes, minimum(self.registers, self.register_limit)
         )
