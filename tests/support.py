@@ -77,7 +77,7 @@ def random_config(cls, device, problem, seed):
         variant = cls(device, problem, values)
         if variant.why_invalid():
             continue
-        if variant.name in ("tiled", "repacked"):
+        if variant.name in ("tiled", "repacked", "complex_tiled"):
             products = variant.thread_m * variant.thread_n * variant.tile_k // variant.slices
             copies = (variant.tile_m + variant.tile_n) * variant.tile_k // variant.threads
             if products > (2048 if device.kind == "gpu" else 128) or copies > (64 if device.kind == "gpu" else 12):

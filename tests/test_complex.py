@@ -12,6 +12,7 @@ from test_targets import COMPILED, usages
 import autotune
 from autotune.backends.discovery import open_device
 from autotune.backends.targets import target
+from autotune.kernels.gemm.complex_tiled import ComplexTiled
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
 from autotune.store import dispatch
@@ -180,6 +181,23 @@ def test_every_variant_computes_them(device):
         assert harness.verify(GEMM.variant(device, problem, config).plan()) <= harness.error_bound
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_expanding_b_in_the_mainloop(device, tuned, seed):
+    dtype, layout = ("complex64", "complex128")[seed == 3], ("row,row", "col,row")[seed % 2]
+    needs(device, dtype)
+    problem = GEMM.problem((37, 29 + seed, 150), dtype, layout=layout)
+    config = random_config(ComplexTiled, device, problem, seed)
+    assert "real_b" not in GEMM.plan(device, problem, config).workspaces
+    store(tuned, device, problem, config)
+    assert dispatch.choose(GEMM, device, problem, tuned).config == config
+    a, b = np.asarray(gaussian((37, 150), dtype), order="CF"[seed % 2]), gaussian((150, 29 + seed), dtype, 1)
+    old = gaussian(problem.shape[:2], dtype, 2)
+    for conjugate, (alpha, beta) in itertools.product(("", "a", "b", "ab"), [(2, -1), (2 - 1j, 1 + 2j)]):
+        exact = alpha * (a.conj() if "a" in conjugate else a) @ (b.conj() if "b" in conjugate else b) + beta * old
+        out = autotune.gemm(a, b, old.copy(), alpha=alpha, beta=beta, conjugate=conjugate, device=device)
+        np.testing.assert_array_equal(out, exact, err_msg=f"{conjugate} {alpha} {beta}")
+
+
 def test_the_harness_sees_a_wrong_sign(device):
     problem = GEMM.problem((37, 29, 21), "complex64")
     harness, plan = GEMM.harness(open_device(device), problem), GEMM.default(device, problem)[1]
@@ -242,7 +260,7 @@ def test_a_factor_may_have_more_than_2_to_the_31_elements():
 
 @pytest.mark.parametrize(
     ("dtype", "precision", "variants"),
-    [("complex64", "ieee", {"tiled", "repacked"}), ("complex128", "ieee", {"mma"}), ("complex64", "split", {"wgmma"})],
+    [("complex64", "ieee", {"tiled", "repacked", "complex_tiled"}), ("complex128", "ieee", {"mma"}), ("complex64", "split", {"wgmma"})],
 )
 def test_real_entries_serve_complex_problems(tuned, dtype, precision, variants):
     problem = GEMM.problem(4096, dtype, precision)

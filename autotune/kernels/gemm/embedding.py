@@ -9,8 +9,10 @@ other factor is expanded: each element becomes a block such as [[re, im], [-im, 
     any other thin one           2m × 2n × k     M-major    N-major    the four products of parts
 
 The first pass expands, and transposes a factor that has the other layout. A thin product never copies its large factor,
-and a last pass combines its small result. Each way does the arithmetic of four real products, and is as accurate.
-Conjugation is only a sign in the passes, so it is a size of the call and needs no kernel or entry of its own.
+and a last pass combines its small result. `complex_tiled` expands B in its mainloop instead.
+
+Each way does the arithmetic of four real products, and is as accurate. Conjugation is only a sign, so it is a size of
+the call and needs no kernel or entry of its own.
 """
 
 import dataclasses
@@ -25,6 +27,8 @@ from autotune.kernels.gemm.problem import CONJUGATIONS, GemmProblem
 from autotune.kernels.plan import Arguments, Helper, Integer, Launch, Plan, Pointer, Scalar, integers
 
 _SCALARS = ("alpha_real", "alpha_imag", "beta_real", "beta_imag")  # which follow the real product's alpha and beta
+_FLAGS = integers(**{flag: Expr(flag) for flag in CONJUGATIONS})
+FACTORS: Arguments = {scalar: Scalar(scalar) for scalar in _SCALARS[:2]} | _FLAGS  # for a mainloop that expands B
 _THREADS = 256
 _RUN = 4  # elements for a thread, which fill a 32-byte sector of a factor that is being transposed
 _MOST_BLOCKS = 2**22  # The threads loop over what is left.
@@ -44,25 +48,25 @@ def in_real_sides(problem: GemmProblem, expression: Number) -> Number:
     return substitution(problem.real_shape(ANY_SHAPE)._asdict())(expression)
 
 
-def _copied(problem: GemmProblem) -> dict[Operand, Operand]:
+def _copied(problem: GemmProblem, mainloop_expands: bool) -> dict[Operand, Operand]:
     """Each factor that the first pass copies, with the real operand that it becomes."""
     pairs = zip(problem.operands[:2], problem.real.operands[:2], strict=True)
-    return {x: real for x, real in pairs if problem.is_copied(x)}
+    return {x: real for x, real in pairs if problem.is_copied(x) and not (mainloop_expands and x.name == "b")}
 
 
-def seconds(device: Device, problem: GemmProblem, shape: Shape) -> Number:
+def seconds(device: Device, problem: GemmProblem, shape: Shape, *, mainloop_expands: bool) -> Number:
     """The passes' time."""
-    copied = _copied(problem)
+    copied = _copied(problem, mainloop_expands)
     elements = sum(1.0 * x.extent(shape) * shape.k * (1 + (x.name == problem.expanded)) for x in copied)
     elements += 2.0 * shape.m * shape.n if problem.thin else 0
     traffic = Cost.transpose_traffic * shape.batch * elements * problem.itemsize
-    return (bool(copied) + bool(problem.thin)) * Gpu.launch_seconds + traffic / device.bandwidth
+    return (1 + bool(copied and problem.thin)) * Gpu.launch_seconds + traffic / device.bandwidth
 
 
-def with_passes(problem: GemmProblem, product: Plan, early_start: Number) -> Plan:
+def with_passes(problem: GemmProblem, product: Plan, early_start: Number, *, mainloop_expands: bool) -> Plan:
     """Puts the passes around `product`, which is the plan of `problem.real`."""
-    shape, device = problem.real_shape(ANY_SHAPE), product.device
-    staged = [*_copied(problem).values(), *problem.real.operands[2:] * bool(problem.thin)]
+    shape, device, copied = problem.real_shape(ANY_SHAPE), product.device, _copied(problem, mainloop_expands)
+    staged = [*copied.values(), *problem.real.operands[2:] * bool(problem.thin)]
     dense = {x.name: dataclasses.replace(x.packed(shape, _padded), array=f"real_{x.name}") for x in staged}
     sizes = shape._asdict()
     for x in problem.operands:
@@ -70,7 +74,8 @@ def with_passes(problem: GemmProblem, product: Plan, early_start: Number) -> Pla
         sizes |= {f"ld{x.name}": ld, f"stride_{x.name}": stride}
     product = product.substituted(sizes, {name: x.array for name, x in dense.items()})
     pdl = integers(early_start=early_start) if "overlap" in device.features else {}
-    before = [_first_pass(device, problem, dense, pdl)] if _copied(problem) else []
+    copies = {x: dense[x.name] for x in copied}
+    before = [_first_pass(device, problem, copies, pdl)] if copies or not problem.thin else []
     after = [_last_pass(device, problem, dense["c"], pdl)] if problem.thin else []
     return dataclasses.replace(
         product,
@@ -86,10 +91,9 @@ def _padded(length: Number) -> Number:
     return round_up(length, where(length > 128, 32, 4))
 
 
-def _first_pass(device: Device, problem: GemmProblem, dense: Mapping[str, Operand], pdl: Arguments) -> Launch:
+def _first_pass(device: Device, problem: GemmProblem, copies: Mapping[Operand, Operand], pdl: Arguments) -> Launch:
     """Where the real product adds to C, it may have to prepare C too, so its grid can fill the device."""
     m, n, _, batch = ANY_SHAPE
-    copies = {x: dense[x.name] for x in _copied(problem)}
     arguments = dict(pdl)
     threads: list[Number] = [0 if problem.thin else minimum(batch * m * n // _RUN + 1, 4 * device.units * _THREADS)]
     for x, copy in copies.items():
@@ -118,7 +122,7 @@ def _pass(device: Device, name: str, problem: GemmProblem, own: Arguments, count
         template=f"gemm/{name}.j2",
         values={"c": c, "addends": addends, "expanded": problem.expanded, "thin": problem.thin, **values},
         helpers=[Helper("gemm/complex_numbers.j2", {})],
-        arguments=arguments | integers(**{flag: Expr(flag) for flag in CONJUGATIONS}),
+        arguments=arguments | _FLAGS,
         blocks=minimum(ceil_div(count, threads), _MOST_BLOCKS),
         threads=threads,
     )

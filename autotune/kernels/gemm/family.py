@@ -15,6 +15,7 @@ from autotune.errors import InputError
 from autotune.kernels.family import Family, checked_flag, dtype_name
 from autotune.kernels.gemm.cluster_k import ClusterK
 from autotune.kernels.gemm.complex_reference import ComplexHarness
+from autotune.kernels.gemm.complex_tiled import ComplexTiled
 from autotune.kernels.gemm.cpu import Cpu
 from autotune.kernels.gemm.cpu_skinny import CpuDirect, CpuDot
 from autotune.kernels.gemm.eight_bit import EightBit
@@ -47,7 +48,7 @@ class Gemm(Family[GemmProblem]):
     has_libraries = True
     variants = (
         *(Wgmma, ClusterK, Mma, Shifted, Xmx, Tiled, Repacked, Subgroup, FewRows, Cpu, CpuDirect, CpuDot, Naive),
-        *(*_READ_WEIGHTS, EightBit),
+        *(*_READ_WEIGHTS, EightBit, ComplexTiled),
     )
 
     def problem(

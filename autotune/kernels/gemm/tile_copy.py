@@ -21,10 +21,11 @@ class TileCopy:
     threads: int
     transposed: bool = False  # whether rows become columns in shared memory
     shifted: bool = False  # whether a misaligned row is copied as the aligned vectors that it straddles
+    parts: int = 1  # 2 if each row of complex numbers becomes a row of real parts and a row of imaginary ones
 
     @property
     def rows(self) -> int:
-        return self.extent if self.operand.k_major else self.tile_k
+        return self.extent if self.operand.k_major else self.tile_k // self.parts
 
     @property
     def length(self) -> int:
@@ -36,7 +37,7 @@ class TileCopy:
 
     @property
     def smem_ld(self) -> int:
-        return (self.tile_k if self.smem_k_major else self.extent) + self.pad
+        return (self.tile_k if self.smem_k_major else self.extent // self.parts) + self.pad
 
     @property
     def smem_size(self) -> int:
@@ -51,7 +52,8 @@ class TileCopy:
             passes = accesses // x * ceil_div(self.rows, self.threads // x)
             return x * self.width * self.operand.itemsize < _SECTOR, passes, x if self.transposed else -x
 
-        return min((x for x in range(1, min(accesses, self.threads) + 1) if accesses % x == 0), key=cost)
+        widths = range(self.parts, min(accesses, self.threads) + 1, self.parts)
+        return min((x for x in widths if accesses % x == 0), key=cost)
 
     @property
     def threads_y(self) -> int:

@@ -63,6 +63,13 @@ class Tiled(GpuVariant):
     def thread_extent(self, operand: Operand) -> Number:
         return self.thread_m if operand.name == "a" else self.thread_n
 
+    def parts(self, operand: Operand) -> int:
+        """It is 2 for a complex B that the mainloop expands, whose tile is then half as large."""
+        return 1
+
+    def smem_pad(self, operand: Operand) -> Number:
+        return self.pad * self.widest * operand.k_major
+
     def run(self, operand: Operand) -> Number:
         """How many of a thread's rows or columns are neighbours, to be read as one vector."""
         extent = self.thread_extent(operand)
@@ -78,8 +85,10 @@ class Tiled(GpuVariant):
 
     @cached_property
     def shared_bytes(self) -> Number:
-        padded_rows = sum(where(self.transpose, self.tile_k, x.extent(self.tile)) for x in self.inputs if x.k_major)
-        stage = (self.tile_m + self.tile_n) * self.tile_k + padded_rows * self.pad * self.widest
+        stage = 0
+        for x in self.inputs:
+            extent = x.extent(self.tile) // self.parts(x)
+            stage = stage + extent * self.tile_k + where(self.smem_k_major(x), extent, self.tile_k) * self.smem_pad(x)
         return maximum(self.stages * stage, self.staging_size(self.run(self.a))) * self.acc_size
 
     @property
@@ -150,7 +159,7 @@ class Tiled(GpuVariant):
 
     def _loads(self, operand: Operand) -> Number:
         """A thread's loads from global memory in one iteration."""
-        return operand.extent(self.tile) * self.tile_k / self.threads / self.load_width(operand)
+        return operand.extent(self.tile) * self.tile_k / self.threads / self.load_width(operand) / self.parts(operand)
 
     def _iteration_slots(self, shape: Shape) -> tuple[Number, Number]:
         """A thread's issue slots in one iteration, and the slots for which it keeps shared memory busy."""
@@ -160,10 +169,10 @@ class Tiled(GpuVariant):
         columns = where(self.thin_edges * ((shape.m > thin_m) & (shape.n <= thin_n)), self.run(self.b), self.thread_n)
         conflicts = Cost.register_conflicts * (self.smem_k_major(self.a) | self.smem_k_major(self.b))
         issue = slice_k * rows * columns * (1 + conflicts) * device.peak("float32") / device.peak(self.problem.dtype)
-        smem = Cost.smem_word * slice_k * (rows + columns) * self.acc_size / 4
+        smem = Cost.smem_word * slice_k * (rows + columns / self.parts(self.b)) * self.acc_size / 4
         for x, used in zip(self.inputs, (rows, columns), strict=True):
             extent, loads, transposed = x.extent(self.tile), self._loads(x), x.k_major & (self.transpose == 1)
-            reads = slice_k * used / where(self.smem_k_major(x), self.widest, self.run(x))
+            reads = slice_k * used / where(self.smem_k_major(x), self.widest, self.run(x)) / self.parts(x)
             stores = loads * where(transposed, self.load_width(x), 1) * where(x.k_major & (self.pad == 0), 4, 1)
             short_rows = 0 if x.k_major else maximum(0, 32 - extent) * self.tile_k / self.threads
             issue = issue + Cost.read * reads + Cost.load * loads + Cost.store * stores * (self.async_copy == 0)
@@ -199,8 +208,8 @@ class Tiled(GpuVariant):
         return self.total_seconds(shape, throughput, latency, held)
 
     def _copy(self, x: Operand) -> TileCopy:
-        pad, transposed = self.pad * self.widest * x.k_major, x.k_major and bool(self.transpose)
-        return TileCopy(x, x.extent(self.tile), self.tile_k, self.load_width(x), pad, self.threads, transposed)
+        tile, transposed = (x.extent(self.tile), self.tile_k), x.k_major and bool(self.transpose)
+        return TileCopy(x, *tile, self.load_width(x), self.smem_pad(x), self.threads, transposed, parts=self.parts(x))
 
     def mainloop(self) -> Launch:
         capacity, run = self.shared_bytes // self.acc_size, self.run(self.a)

@@ -29,6 +29,7 @@ class GemmVariant(Variant):
     problem: GemmProblem
     fuses_gate = False  # whether one launch multiplies by both parts of a gated B
     joins_parts = False  # whether one launch serves a B of several matrices side by side
+    expands_b = False  # whether the mainloop reads a complex B as it is, so that a row of it serves two of K
     row_threads: Number = unpacking.ROW_THREADS  # in a block of the pass that rounds A to float8
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
@@ -84,7 +85,7 @@ class GemmVariant(Variant):
 
     def _after_passes(self, product: Number, shape: Shape) -> Number:
         if self.complex:
-            return product + embedding.seconds(self.device, self.complex, shape)
+            return product + embedding.seconds(self.device, self.complex, shape, mainloop_expands=self.expands_b)
         if not self.narrow:
             return product
         return product + unpacking.seconds(self.device, self.narrow, shape, unpacks=self.unpacks)
@@ -158,7 +159,8 @@ class GemmVariant(Variant):
         if self.unfused:
             plan = gate.in_sequence(self.unfused, self._for_gate(self.unfused).plan(), plan)
         if self.complex:
-            return embedding.with_passes(self.complex, plan, self.values.get("early_start", 0))
+            early_start = self.values.get("early_start", 0)
+            return embedding.with_passes(self.complex, plan, early_start, mainloop_expands=self.expands_b)
         if not self.narrow:
             return plan
         return unpacking.with_passes(self.narrow, self.as_read(self.narrow), plan, self.row_threads)
