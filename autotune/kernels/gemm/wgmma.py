@@ -104,7 +104,7 @@ class Wgmma(WarpgroupVariant):
     def least_registers(self) -> Number:
         fragments = self.smem_k if self.transposed else 0  # of a row of `first`
         per_row = self.tile_n * self.planes + fragments
-        block_sums = self.tile_n // 2 * self.promotes
+        block_sums = self.tile_n // 2 * self.promotes + self.scale_registers
         return self.tile_m * per_row // (self.groups_per_tile * WARPGROUP) + block_sums + ADDRESS_REGISTERS
 
     @cached_property
