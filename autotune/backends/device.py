@@ -16,6 +16,7 @@ class _ItemSizes(dict[str, int]):
 
 ITEMSIZE = _ItemSizes(bool=1)
 REAL_DTYPE = {"complex64": "float32", "complex128": "float64"}  # the dtype of a real or an imaginary part
+COMPLEX_DTYPE = {real: name for name, real in REAL_DTYPE.items()}
 COMPUTE_MODE, EXCLUSIVE_PROCESS = 20, 3  # an attribute of NVIDIA's devices, and one of its values
 SUFFIXES = {"opencl": ".cl", "cuda": ".cu", "hip": ".hip"}
 DCU_NAMES = r"z100\w*|k100\w*|c878\d+|gfx9(06|26|28)\w*|hygon"

@@ -331,6 +331,7 @@ class Stockham:
     convolving = 1.8  # factor on the stage that multiplies by a filter and starts the inverse transform
     last_twiddled = 2.0  # instructions a point added to a last stage that applies twiddles between passes
     last_untwiddled = 5.0  # instructions a point saved by a last stage that applies none
+    callback = 10.0  # instructions a point for a load or store callback; counted from the code
     rader_index = 16.0  # instructions to permute a point
     real_bin = 50.0  # instructions to post-process a bin of a real transform
     rader_exchanges = 3.0  # extra trips through shared memory
@@ -364,10 +365,24 @@ class Lanes:
     launch = 1e-5  # seconds
     indexed_copy = 8.0  # cycles a lane, where points are permuted or padded as they are copied
     gathered_copy = 4.0  # cycles a lane, where lanes are not neighbours in memory
+    staged_copy = 24.0  # cycles a vector, where a callback works on whole sequences in local memory
     vector_copy = 12.0  # cycles a vector otherwise
     spills = 96.0  # spilled registers that double the time
     l1_miss = 3.0  # cycles a point and stage, once the scratch array outgrows L1
     unusual = 1.05  # factor for a config away from the usual values
+
+
+class DirectConvolution:
+    """Set from trials on an H100 and on an AMD EPYC."""
+
+    gpu_launch = 1.5e-6  # seconds
+    cpu_launch = 1e-5  # seconds
+    gpu_tap = 0.06  # an SM's cycles for a tap of a result, for each four bytes of an element
+    cpu_tap = 0.12  # the same for a core
+    gpu_edge = 1.0  # share added in a tile that tests each load
+    cpu_edge = 12.0  # the same on a CPU, where that leaves no vectors
+    start = 8.0  # taps' worth of a thread's setup
+    bandwidth = 0.85  # share of the nominal bandwidth that is reached
 
 
 class Similarity:

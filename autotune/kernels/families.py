@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from autotune.errors import InputError
 from autotune.formats.sizes import MAX_SIZES
 from autotune.kernels.family import Family
+from autotune.kernels.fft.convolution.family import CONVOLUTION
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.similarity.family import SIMILARITY
@@ -26,6 +27,9 @@ class Registration(NamedTuple):
 REGISTRY = {
     "gemm": Registration(GEMM, "autotune.runtime.gemm:GemmKernel", "autotune.commands.gemm:GemmCommands"),
     "fft": Registration(FFT, "autotune.runtime.fft:FftKernel", "autotune.commands.fft:FftCommands"),
+    "convolution": Registration(
+        CONVOLUTION, "autotune.runtime.convolution:ConvolutionKernel", "autotune.commands.convolution:ConvolutionCommands"
+    ),
     "similarity": Registration(
         SIMILARITY, "autotune.runtime.distances:SimilarityKernel", "autotune.commands.similarity:SimilarityCommands"
     ),
@@ -33,10 +37,11 @@ REGISTRY = {
 }
 C_SUFFIXES = (".cl", ".cu", ".hip", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".j2")
 FAMILIES = {name: row.family for name, row in REGISTRY.items() if row.family}
+FOLDERS = {family.folder for family in FAMILIES.values()}
 
 
 def registration(family: Family[Any]) -> Registration:
-    return REGISTRY.get(family.name, REGISTRY["kernel"])
+    return REGISTRY[family.name if family.folder in FOLDERS else "kernel"]
 
 
 def family_named(name: Any) -> Family[Any]:
@@ -68,4 +73,4 @@ def families_in(roots: Iterable[Path]) -> list[Family[Any]]:
     from autotune.kernels.own.family import NameOnlyFamily
 
     names = {path.parent.name for root in roots for path in root.glob("*/*/dispatch.json")}
-    return [*FAMILIES.values(), *map(NameOnlyFamily, sorted(names - FAMILIES.keys()))]
+    return [*FAMILIES.values(), *map(NameOnlyFamily, sorted(names - FOLDERS))]

@@ -82,6 +82,11 @@ class Family(ABC, Generic[P]):
     reference: Literal["", "default config"] = ""  # what results are checked against, for want of a true reference
 
     @property
+    def folder(self) -> str:
+        """Its tables' folder in a device's, and the `family` that they name."""
+        return self.name
+
+    @property
     def digest(self) -> str:
         """A hash that changes whenever the family's kernels may have changed."""
         return templates_digest()

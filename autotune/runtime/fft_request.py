@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from autotune.backends.device import REAL_DTYPE
+from autotune.backends.device import COMPLEX_DTYPE, REAL_DTYPE
 from autotune.errors import InputError, OperandTypeError
-from autotune.kernels.fft.problem import COMPLEX, MAX_AXES, FftProblem
+from autotune.kernels.fft.problem import MAX_AXES, FftProblem
 
 _SINGLE = ("float16", "bfloat16", "float32", "complex32", "complex64")
 _DOUBLE = ("float64", "complex128", "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
@@ -108,7 +108,7 @@ def _dtypes(kind: str, given: str) -> tuple[str, str]:
     if kind == "from_real" and given.startswith("complex"):
         raise OperandTypeError(f"this transform takes real numbers; got {given}")
     real = "float32" if given in _SINGLE else "float64"
-    return (real if kind == "from_real" else COMPLEX[real]), (real if kind == "to_real" else COMPLEX[real])
+    return (real if kind == "from_real" else COMPLEX_DTYPE[real]), (real if kind == "to_real" else COMPLEX_DTYPE[real])
 
 
 def _axis_groups(shape: Sequence[int], axes: Sequence[int], real_axis: int | None) -> list[list[int]]:
@@ -148,7 +148,7 @@ def lower(request: Request, shape: tuple[int, ...], dtype: str) -> Lowered:
         batch, inner = math.prod(bins[: group[0]]), math.prod(bins[group[-1] + 1 :])
         real = REAL_DTYPE.get(in_dtype, in_dtype)
         lengths = tuple(full[axis] for axis in group)
-        return FftProblem(lengths, batch, real if group[-1] == real_axis else COMPLEX[real], inner)
+        return FftProblem(lengths, batch, real if group[-1] == real_axis else COMPLEX_DTYPE[real], inner)
 
     problems = sorted(map(problem, _axis_groups(full, axes, real_axis) if all(full) else []), key=lambda p: not p.real)
     if request.kind == "to_real":

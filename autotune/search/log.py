@@ -36,7 +36,7 @@ class TrialLog:
 
     def __init__(self, family: Family[Any], device: Device, problem: Any) -> None:
         digest = hashlib.sha256(repr((problem, device.driver, device.compiler, family.digest)).encode()).hexdigest()
-        self.path = cache_folder("trials") / device.key / family.name / f"{slug(problem)}-{digest[:12]}.jsonl"
+        self.path = cache_folder("trials") / device.key / family.folder / f"{slug(problem)}-{digest[:12]}.jsonl"
 
     def read(self) -> list[Record]:
         """Skips any line that is damaged, or that a killed process left incomplete."""

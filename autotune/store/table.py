@@ -108,7 +108,7 @@ class Table:
     @functools.cached_property
     def path(self) -> Path:
         """Where the key names no table, this is the device's latest one under a former key, if it has any."""
-        path = self.root.joinpath(self.device, self.family.name, "dispatch.json")
+        path = self.root.joinpath(self.device, self.family.folder, "dispatch.json")
         if os.path.lexists(path) or not os.path.isdir(self.root):  # noqa: PTH112
             return path
         former = (p for p in _paths_in(self.root, self.family) if current_key(p.parts[-3]) == current_key(self.device))
@@ -169,7 +169,7 @@ class Table:
                 for name, text in texts.items():
                     replace_file(folder / name, text)
                 head = json.dumps(
-                    {"format": FORMAT, "device": folder.parent.name, "family": self.family.name}, indent=2
+                    {"format": FORMAT, "device": folder.parent.name, "family": self.family.folder}, indent=2
                 )
                 listed = ", ".join([*map(_encode, entries), *(entry.text for entry in unknown)])
                 replace_file(self.path, f'{head[:-2]},\n  "entries": [{listed}]\n}}\n'.encode())
@@ -228,7 +228,7 @@ def _parse(table: Table, *_version: int) -> tuple[list[Entry[Any]], list[Unknown
 
 
 def _paths_in(root: Path, family: Family[Any]) -> list[Path]:
-    return sorted(root.glob(f"*/{family.name}/dispatch.json"))
+    return sorted(root.glob(f"*/{family.folder}/dispatch.json"))
 
 
 def _printable(error: Exception) -> str:

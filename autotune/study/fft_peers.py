@@ -109,13 +109,13 @@ def _opencl_array(harness: FftHarness, view: Any, shape: tuple[int, ...], dtype:
 
 def host_calls(setup: Setup, problem: FftProblem) -> tuple[list[Timer], float]:
     """Returns timers for our call with its transfers and for SciPy's, and SciPy's error. Each allocates its result."""
-    (shape, dtype), (_, out_dtype) = problem.operands
-    reals, bins = reference_samples(problem)
-    x, name, axes = np.resize(reals.view(dtype), shape), "rfftn" if problem.real else "fftn", range(1, len(shape) - 1)
+    (shape, _), _ = problem.operands
+    samples, bins = reference_samples(problem)
+    x, name, axes = np.resize(samples, shape), "rfftn" if problem.real else "fftn", range(1, len(shape) - 1)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else -1
     ours = functools.partial(getattr(autotune.fft, name), x, axes=axes, device=setup.device, tuned=setup.root)
     theirs = functools.partial(getattr(import_module("scipy.fft"), name), x, axes=axes, workers=cores)
-    expected = bins.view(out_dtype)
+    expected = bins.reshape(-1)
     error = float(np.linalg.norm(theirs().reshape(-1)[: expected.size] - expected) / np.linalg.norm(expected))
     with warnings.catch_warnings(action="ignore", category=UntunedWarning):
         ours()

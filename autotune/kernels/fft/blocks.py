@@ -9,8 +9,7 @@ from autotune.kernels.coefficients import Stockham as Cost
 from autotune.kernels.expr import Number
 from autotune.kernels.fft import model
 from autotune.kernels.fft.model import Block
-from autotune.kernels.fft.passes import Pass, passes_of
-from autotune.kernels.fft.problem import FftProblem
+from autotune.kernels.fft.passes import Pass, Workload, passes_of
 from autotune.kernels.fft.schedule import SubFft
 from autotune.kernels.occupancy import blocks_per_sm
 
@@ -39,7 +38,7 @@ def block_of(device: Device, fft: SubFft, ffts: int, points: int) -> Block:
 
 
 @functools.lru_cache(maxsize=4096)
-def _ffts_per_block(problem: FftProblem, schedule: str, columns: int, rows: int) -> list[tuple[Pass, int]]:
+def _ffts_per_block(problem: Workload, schedule: str, columns: int, rows: int) -> list[tuple[Pass, int]]:
     """`columns` applies to the longest strided pass, `rows` to the longest other one. Shorter passes get a multiple."""
     passes = passes_of(problem, schedule)
     longest = {p.strided: p.fft.shared_points for p in sorted(passes, key=lambda p: p.fft.shared_points)}
@@ -47,7 +46,7 @@ def _ffts_per_block(problem: FftProblem, schedule: str, columns: int, rows: int)
     return [(p, (columns if p.strided else rows) * multiple) for p, multiple in zip(passes, multiples, strict=True)]
 
 
-def blocks_of(device: Device, problem: FftProblem, schedule: str, columns: int, rows: int, points: int) -> list[Block]:
+def blocks_of(device: Device, problem: Workload, schedule: str, columns: int, rows: int, points: int) -> list[Block]:
     blocks: list[Block] = []
     for pass_, ffts in _ffts_per_block(problem, schedule, columns, rows):
         if pass_.r2c_only:
@@ -57,7 +56,7 @@ def blocks_of(device: Device, problem: FftProblem, schedule: str, columns: int, 
     return blocks
 
 
-def _unpadded_tile_bytes(problem: FftProblem, schedule: str, columns: int, rows: int) -> list[int]:
+def _unpadded_tile_bytes(problem: Workload, schedule: str, columns: int, rows: int) -> list[int]:
     counts = _ffts_per_block(problem, schedule, columns, rows)
     return [ffts * pass_.fft.shared_points * problem.point_bytes for pass_, ffts in counts if not pass_.r2c_only]
 
@@ -67,17 +66,18 @@ def max_tile_bytes(device: Device) -> int:
     return min(device.shared_bytes, 2**19)
 
 
-def fits(device: Device, problem: FftProblem, schedule: str, columns: int, rows: int) -> bool:
+def fits(device: Device, problem: Workload, schedule: str, columns: int, rows: int) -> bool:
     return max(_unpadded_tile_bytes(problem, schedule, columns, rows), default=0) <= max_tile_bytes(device)
 
 
-def _good_fft_count(device: Device, problem: FftProblem, schedule: str, ffts: int, *, strided: bool) -> bool:
+def _good_fft_count(device: Device, problem: Workload, schedule: str, ffts: int, *, strided: bool) -> bool:
     passes = [p for p in passes_of(problem, schedule) if p.strided == strided and not p.r2c_only]
     if not passes:
         return ffts == (COLUMNS if strided else ROWS)[0]
     longest = max(passes, key=lambda p: p.fft.shared_points)
-    width, total = ffts * problem.point_bytes, longest.fft_count * problem.batch
-    tile = width * longest.fft.shared_points
+    width = ffts * model.element_bytes(longest.source, problem.point_bytes)
+    total = longest.fft_count * longest.sequences * problem.batch
+    tile = ffts * problem.point_bytes * longest.fft.shared_points
     if tile > max_tile_bytes(device) or ffts >= 2 * total:
         return False
     if total < 4 * ffts * device.units:  # too few blocks to fill the device, so small ones may be best
@@ -93,7 +93,7 @@ good_columns = functools.partial(_good_fft_count, strided=True)
 good_rows = functools.partial(_good_fft_count, strided=False)
 
 
-def good_points(device: Device, problem: FftProblem, schedule: str, columns: int, rows: int, points: int) -> bool:
+def good_points(device: Device, problem: Workload, schedule: str, columns: int, rows: int, points: int) -> bool:
     """Whether the points roughly fit in registers, and do not round to the same counts as an earlier value."""
     passes = passes_of(problem, schedule)
     rounded = [[_points_per_thread(p.fft, n) for p in passes] for n in POINTS[: POINTS.index(points) + 1]]
@@ -118,7 +118,7 @@ class Metrics(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16384)
-def metrics_of(device: Device, problem: FftProblem, schedule: str, columns: int, rows: int, points: int) -> Metrics:
+def metrics_of(device: Device, problem: Workload, schedule: str, columns: int, rows: int, points: int) -> Metrics:
     size, batch, passes = problem.point_bytes, problem.batch, passes_of(problem, schedule)
     blocks = blocks_of(device, problem, schedule, columns, rows, points)
     tiles = _unpadded_tile_bytes(problem, schedule, columns, rows)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from autotune.kernels.fft.butterflies import MAX_RADIX, instructions
 from autotune.kernels.fft.numbers import factorizations, largest_prime, prime_factors, smooth_numbers
-from autotune.kernels.fft.passes import Pass, axis_passes
+from autotune.kernels.fft.passes import Pass
 from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.fft.schedule import MAX_PASSES, MAX_SHARED_POINTS, Axis, SubFft, bluestein_lengths
 
@@ -29,7 +29,7 @@ def _cost_per_point(radices: Sequence[int]) -> float:
 
 
 @functools.lru_cache(maxsize=4096)
-def _radix_sequences(length: int) -> list[tuple[int, ...]]:
+def radix_sequences(length: int) -> list[tuple[int, ...]]:
     """For each limit on the radix, the cheapest sequences with the fewest stages, descending and ascending."""
     found: list[tuple[int, ...]] = [(1,)] if length == 1 else []
     for limit in _RADIX_LIMITS if largest_prime(length) <= MAX_RADIX else ():
@@ -50,14 +50,14 @@ def _padded_lengths(length: int) -> list[int]:
 def _sub_ffts(length: int, capacity: int) -> list[SubFft]:
     if length > capacity:
         return []
-    found = [SubFft(length, radices) for radices in _radix_sequences(length)]
+    found = [SubFft(length, radices) for radices in radix_sequences(length)]
     if (prime := largest_prime(length)) > _MAX_SMOOTH_PRIME:
-        found += [SubFft(length, radices, "rader") for radices in _radix_sequences(prime - 1)]
-        found += [SubFft(length, rs, "bluestein") for n in _padded_lengths(length) for rs in _radix_sequences(n)]
+        found += [SubFft(length, radices, "rader") for radices in radix_sequences(prime - 1)]
+        found += [SubFft(length, rs, "bluestein") for n in _padded_lengths(length) for rs in radix_sequences(n)]
     return [fft for fft in found if fft.is_valid and fft.shared_points <= capacity]
 
 
-def _splits(length: int, capacity: int) -> Iterator[tuple[int, ...]]:
+def splits(length: int, capacity: int) -> Iterator[tuple[int, ...]]:
     """Yields the most balanced splits into the fewest passes, and into more while the passes are long."""
     for count in range(2, MAX_PASSES + 1):
         largest = min(capacity, math.ceil(4 * length ** (1 / count)) * largest_prime(length))
@@ -72,12 +72,12 @@ def _axis_candidates(problem: FftProblem, dim: int, capacity: int, cost: PassCos
     length = problem.complex_lengths[dim]
 
     def with_cost(axis: Axis) -> Candidate:
-        return sum(map(cost, axis_passes(problem, dim, axis))), axis
+        return sum(map(cost, problem.axis_passes(dim, axis))), axis
 
     def best_radices(split: Sequence[int], *, padded: bool) -> list[Candidate]:
         """The times of passes add up, so each pass's sub-FFTs are ranked with the other passes fixed."""
         choices = [[fft for fft in _sub_ffts(n, capacity) if not (padded and fft.method)] for n in split]
-        passes = axis_passes(problem, dim, Axis(tuple(ffts[0] for ffts in choices), padded))
+        passes = problem.axis_passes(dim, Axis(tuple(ffts[0] for ffts in choices), padded))
         ranked = [
             sorted(ffts, key=lambda fft: cost(pass_._replace(fft=fft)))[:3]
             for ffts, pass_ in zip(choices, passes, strict=False)
@@ -87,9 +87,9 @@ def _axis_candidates(problem: FftProblem, dim: int, capacity: int, cost: PassCos
 
     found = [with_cost(Axis((fft,))) for fft in _sub_ffts(length, capacity)]
     if length >= _MIN_MULTI_PASS or all(seconds == math.inf for seconds, _ in found):
-        found += [axis for split in _splits(length, capacity) for axis in best_radices(split, padded=False)]
+        found += [axis for split in splits(length, capacity) for axis in best_radices(split, padded=False)]
         for n in _padded_lengths(length) if largest_prime(length) > _MAX_SMOOTH_PRIME else ():
-            found += [axis for split in _splits(n, capacity) for axis in best_radices(split, padded=True)]
+            found += [axis for split in splits(n, capacity) for axis in best_radices(split, padded=True)]
     groups: dict[object, list[Candidate]] = {}  # of axes that differ only in their radices
     for seconds, axis in sorted(pair for pair in found if pair[0] < math.inf):
         groups.setdefault(tuple((fft.radix_product, fft.method) for fft in axis.factors), []).append((seconds, axis))

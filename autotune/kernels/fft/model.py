@@ -32,6 +32,9 @@ def stage_costs(pass_: Pass) -> list[tuple[int, float]]:
     else:
         twiddles = Cost.last_twiddled if pass_.columns > 1 else -Cost.last_untwiddled
         stages = [*leading, (count, cost + twiddles * fft.radices[-1])]
+    for end, layout in ((0, pass_.source), (-1, pass_.target)):
+        if layout.callback:
+            stages[end] = stages[end][0], stages[end][1] + Cost.callback * points / stages[end][0]
     if fft.method == "rader":
         last = instructions(fft.cofactor) + Cost.per_point * (fft.cofactor - 1) + Cost.rader_index
         stages = [(fft.length, Cost.rader_index), *stages, (fft.length // fft.cofactor, last)]
@@ -54,12 +57,17 @@ def registers(pass_: Pass, point_bytes: int, spare: int = DEFAULT_SPARE) -> int:
     return int(round_up(radix * point_bytes // 4 + extra, 8))
 
 
+def element_bytes(layout: Layout, point_bytes: int) -> int:
+    """Of an access in a strided pass. A callback reads a point's two reals from different places."""
+    return point_bytes // 2 if layout.callback and layout.c_type == "real" else point_bytes
+
+
 def _coalescing(pass_: Pass, layout: Layout, block: Block, point_bytes: int) -> float:
     """The fraction of the bandwidth that a block reaches, given the contiguous bytes that it accesses at once."""
     if pass_.is_strided(layout):
-        run = block.ffts * point_bytes
+        run = block.ffts * element_bytes(layout, point_bytes)
         return min(1, run / Cost.short_run if run < 32 else 1 / (1 + Cost.run_overhead / run) + Cost.run_bonus)
-    radix = pass_.fft.radices[0 if layout is pass_.source or pass_.fft.method else -1]
+    radix = pass_.fft.radices[0 if layout is pass_.source or pass_.fft.method or pass_.filter else -1]
     run = pass_.fft.radix_product // radix * point_bytes
     return 1 if pass_.fft.method == "rader" else max(Cost.least_bandwidth, min(1, 0.5 + run / 128))
 
@@ -70,6 +78,7 @@ def seconds(
 ) -> float:
     """A fused pass gives its kernel's `blocks_per_sm`, and how many of its input and output are known to be `in_l2`."""
     fft, stages, hertz = pass_.fft, stage_costs(pass_), device.clock_mhz * 1e6
+    batch *= pass_.sequences
     blocks = ceil_div(pass_.fft_count * batch, block.ffts)
     spills = max(0, registers(pass_, point_bytes, 0) - register_limit(device, block.threads))
     spills_to_double = Cost.intel_spills if "block_reads" in device.features else Cost.spills

@@ -87,8 +87,8 @@ def bluestein_lengths(length: int) -> range:
 
 
 @functools.lru_cache(maxsize=4096)
-def parse(text: str, lengths: tuple[int, ...]) -> tuple[Axis, ...] | None:
-    """Returns None unless the text is a valid schedule for axes of those lengths."""
+def parse(text: str, lengths: tuple[int, ...] | None = None) -> tuple[Axis, ...] | None:
+    """Returns None unless the text is a valid schedule for axes of those lengths, or else of its own."""
     axes = []
     for axis in text.split("/"):
         factors = []
@@ -98,4 +98,5 @@ def parse(text: str, lengths: tuple[int, ...]) -> tuple[Axis, ...] | None:
             radices = tuple(map(int, match[3].split("x")))
             factors.append(SubFft(int(match[2] or math.prod(radices)), radices, match[1] or ""))
         axes.append(Axis(tuple(factors), axis.startswith(_PADDED)))
+    lengths = lengths or tuple(axis.length for axis in axes)
     return tuple(axes) if len(axes) == len(lengths) and all(map(Axis.is_valid_for, axes, lengths)) else None

@@ -14,7 +14,7 @@ from autotune.kernels.fft.passes import Pass, passes_of
 from autotune.kernels.fft.tile import Tile
 from autotune.kernels.fft.variant import FftVariant
 from autotune.kernels.occupancy import blocks_per_sm
-from autotune.kernels.plan import Argument, Launch, Plan
+from autotune.kernels.plan import Arguments, Launch, Plan
 from autotune.kernels.space import Conditions, Parameter, Value
 
 _MAX_CACHED_BYTES = 2**18  # per SM; larger data streams from DRAM
@@ -64,8 +64,7 @@ class Stockham(FftVariant):
     @property
     def _can_fuse(self) -> bool:
         """Fusing needs a large L2 cache, and loads and counters that are coherent between blocks."""
-        small = max(self.problem.array_bytes) <= _MAX_FUSED_BYTES * self.problem.batch
-        return "async_copy" in self.device.features and small
+        return "async_copy" in self.device.features and self.pipelined_bytes <= _MAX_FUSED_BYTES
 
     def constraints(self) -> Conditions:
         yield from super().constraints()
@@ -120,12 +119,15 @@ class Stockham(FftVariant):
         return where(self.lag > 0, self.metrics.fused_seconds, self.metrics.seconds) * (1 + Cost.unusual * unusual)
 
     def plan(self) -> Plan:
-        shapes = self.apply(blocks.blocks_of, *_BLOCK_SHAPE)
         if not self.lag:
-            return self.chunked_plan(list(map(self._tile, self.passes, shapes)), self._launch)
+            return super().plan()
+        shapes = self.apply(blocks.blocks_of, *_BLOCK_SHAPE)
         threads = max(block.threads for block in shapes)
         tiles = [self._tile(p, Block(block.ffts, threads)) for p, block in zip(self.passes, shapes, strict=True)]
         return fused_plan(self, tiles, self.lag * 2**20, self._blocks_per_sm(tiles))
+
+    def tiles(self, passes: Sequence[Pass]) -> list[Tile]:
+        return list(map(self._tile, passes, self.apply(blocks.blocks_of, *_BLOCK_SHAPE)))
 
     def _tile(self, pass_: Pass, block: Block) -> Tile:
         strided_input, strided_output = pass_.is_strided(pass_.source), pass_.is_strided(pass_.target)
@@ -140,7 +142,7 @@ class Stockham(FftVariant):
         registers = max(model.registers(tile.pass_, size, self.spare) for tile in tiles)
         return int(blocks_per_sm(self.device, tiles[0].threads, max(t.shared_points for t in tiles) * size, registers))
 
-    def _launch(self, name: str, tile: Tile, fft_count: Number, arguments: dict[str, Argument]) -> Launch:
+    def launch(self, name: str, tile: Tile, fft_count: Number, arguments: Arguments) -> Launch:
         return Launch(
             name=name,
             template="fft/pass.j2",

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autotune.backends.device import COMPLEX_DTYPE
 from autotune.kernels.fft.numbers import primitive_root
-from autotune.kernels.fft.problem import COMPLEX
 
 _MAX_DIRECT_ROOTS = 2**17
 _MAX_CACHED_LENGTH = 2**22
@@ -33,7 +33,11 @@ def _roots(exponents: np.ndarray, order: int, dtype: str) -> np.ndarray:
 
 def twiddles(order: int, multipliers: Sequence[int], columns: int, dtype: str) -> np.ndarray:
     """A table with a row for each multiplier, which holds the roots of unity with exponents `multiplier * column`."""
-    return unit_roots(np.outer(multipliers, np.arange(columns)), order, dtype).astype(COMPLEX[dtype])
+    return unit_roots(np.outer(multipliers, np.arange(columns)), order, dtype).astype(COMPLEX_DTYPE[dtype])
+
+
+def callback_twiddles(order: int, step: int, first: int, count: int, dtype: str) -> np.ndarray:
+    return unit_roots(first + step * np.arange(count), order, dtype).astype(COMPLEX_DTYPE[dtype])
 
 
 def _chirp(length: int, dtype: str) -> np.ndarray:
@@ -42,14 +46,14 @@ def _chirp(length: int, dtype: str) -> np.ndarray:
 
 def chirp(length: int, dtype: str) -> np.ndarray:
     """Bluestein's chirp, exp(−πi n² / length), which turns a DFT into a convolution."""
-    return _chirp(length, dtype).astype(COMPLEX[dtype])
+    return _chirp(length, dtype).astype(COMPLEX_DTYPE[dtype])
 
 
 def _chirp_spectrum(length: int, padded: int, dtype: str) -> np.ndarray:
     conjugate = _chirp(length, dtype).conj()
     wrapped = np.zeros(padded, conjugate.dtype)
     wrapped[:length], wrapped[padded - length + 1 :] = conjugate, conjugate[:0:-1]
-    return np.fft.fft(wrapped, norm="forward", out=wrapped).astype(COMPLEX[dtype])
+    return np.fft.fft(wrapped, norm="forward", out=wrapped).astype(COMPLEX_DTYPE[dtype])
 
 
 _cached_spectrum = functools.lru_cache(maxsize=1)(_chirp_spectrum)  # a search splits one length in many ways
@@ -69,7 +73,7 @@ def _powers(prime: int, step: int) -> np.ndarray:
 
 def rader_filter(prime: int, dtype: str) -> np.ndarray:
     """The spectrum of Rader's filter. Permuted by a primitive root, a DFT of prime length is a cyclic convolution."""
-    return np.fft.fft(unit_roots(_powers(prime, -1), prime, dtype), norm="forward").astype(COMPLEX[dtype])
+    return np.fft.fft(unit_roots(_powers(prime, -1), prime, dtype), norm="forward").astype(COMPLEX_DTYPE[dtype])
 
 
 def rader_offsets(prime: int, cofactor: int, run: int, padding: int, ffts: int, stride: int, out: bool) -> np.ndarray:

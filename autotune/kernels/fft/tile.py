@@ -15,7 +15,7 @@ import numpy as np
 from autotune.backends.device import ITEMSIZE
 from autotune.kernels.fft import tables
 from autotune.kernels.fft.passes import Digit, Digits, Pass, row_major_strides
-from autotune.kernels.plan import Constant
+from autotune.kernels.plan import Arguments, Constant, Pointer, integers
 
 
 class Stage(NamedTuple):
@@ -125,13 +125,30 @@ class Tile:
         terms, below, digits = [], 1, _coalesce(digits)
         for i, (size, stride) in enumerate(digits, 1):
             digit = index + (f" / {below}" if below > 1 else "") + (f" % {size}" if i < len(digits) else "")
-            terms.append(f"{digit} * {stride}" if stride > 1 else digit)
+            terms += [f"{digit} * {stride}" if stride > 1 else digit] if stride else []
             below *= size
         return " + ".join(terms) or "0"
 
     @functools.cached_property
     def tables(self) -> dict[str, Constant]:
-        return ({} if self.twiddles == "computed" else self._twiddle_tables()) | self._convolution_tables()
+        twiddles = {} if self.twiddles == "computed" else self._twiddle_tables()
+        for side, layout in self.pass_.ends.items():
+            if layout.callback and layout.callback.twiddles:
+                count = layout.length + 1
+                twiddles[f"{side}_twiddles"] = self._table(count, tables.callback_twiddles, *layout.callback.twiddles, count)
+        return twiddles | self._convolution_tables()
+
+    @property
+    def arguments(self) -> Arguments:
+        """What the pass needs beside its two arrays: its tables, and the inputs of its callbacks and its filter."""
+        found: Arguments = dict(self.tables)
+        for side, layout in self.pass_.ends.items():
+            found |= layout.callback.arguments(side) if layout.callback else {}
+        if given := self.pass_.filter:
+            found["filter"] = Pointer("filter", "const real2")
+            if selection := given.selection:
+                found |= integers(filter_repeats=selection.repeats, filter_count=selection.count)
+        return found
 
     def _table(self, points: int, make: Callable[..., np.ndarray], *arguments: Hashable) -> Constant:
         return Constant(make, (*arguments, self.real_dtype), "const real2", 2 * points * ITEMSIZE[self.real_dtype])

@@ -16,7 +16,7 @@ from autotune.backends.discovery import open_device
 from autotune.backends.interface import Context
 from autotune.errors import CompileError, Error, InputError, KernelFileError, WrongResultError
 from autotune.formats.files import read_text
-from autotune.kernels.families import C_SUFFIXES, FAMILIES
+from autotune.kernels.families import C_SUFFIXES, FOLDERS
 from autotune.kernels.family import Family, Work, dtype_name
 from autotune.kernels.own import advice
 from autotune.kernels.own.constraints import is_large
@@ -161,7 +161,7 @@ class OwnFamily(Family[OwnProblem]):
 
 def _family_name(stem: str) -> str:
     stem = "-".join(re.findall(r"\w+", stem.lower()))[:100] or "kernel"
-    return f"own-{stem}" if stem in FAMILIES else stem
+    return f"own-{stem}" if stem in FOLDERS else stem
 
 
 def own_kernel(given: object) -> OwnFamily:
