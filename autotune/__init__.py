@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from autotune.errors import Error, UntunedWarning
 
 if TYPE_CHECKING:
-    from autotune import fft
+    from autotune import fft, signal
     from autotune.backends.discovery import devices
     from autotune.kernels.own.launch import Launch
     from autotune.runtime.distances import distances, nearest
@@ -30,6 +30,7 @@ __all__ = [
     "load",
     "nearest",
     "quantize",
+    "signal",
     "trials",
     "tune",
 ]
@@ -49,7 +50,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("fft", "torch"):
+    if name in ("fft", "signal", "torch"):
         return import_module(f"autotune.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'autotune' has no attribute {name!r}")

@@ -1,11 +1,11 @@
-"""`numpy.fft` on your device, for arrays of NumPy, CuPy, PyOpenCL and PyTorch. It is also a backend for SciPy:
+"""`numpy.fft` and SciPy's DCT and DST on your device, for NumPy, CuPy, PyOpenCL and PyTorch. As SciPy's backend:
 
 with scipy.fft.set_backend(autotune.fft):
     scipy.fft.rfft(x)
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -18,12 +18,21 @@ from autotune.paths import PathLike
 from autotune.runtime import scipy_backend
 from autotune.runtime.adapter import Array
 from autotune.runtime.fft import run
-from autotune.runtime.fft_request import Kind, checked_int, over_axes, over_one_axis
+from autotune.runtime.fft_request import (
+    Kind,
+    Request,
+    checked_int,
+    listed,
+    over_axes,
+    over_one_axis,
+    trigonometric_request,
+)
 from autotune.runtime.fft_shift import fftshift, ifftshift
 
 __all__ = [
-    "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "hfft2", "hfftn", "ifft", "ifft2", "ifftn", "ifftshift",
-    "ihfft", "ihfft2", "ihfftn", "irfft", "irfft2", "irfftn", "next_fast_len", "rfft", "rfft2", "rfftfreq", "rfftn",
+    "dct", "dctn", "dst", "dstn", "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "hfft2", "hfftn", "idct",
+    "idctn", "idst", "idstn", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "ihfft2", "ihfftn", "irfft", "irfft2",
+    "irfftn", "next_fast_len", "rfft", "rfft2", "rfftfreq", "rfftn",
 ]  # fmt: skip
 
 
@@ -104,6 +113,59 @@ rfft, rfft2, rfftn = _define("rfft", "from_real", "The half spectrum of a real s
 irfft, irfft2, irfftn = _define("irfft", "to_real", "The inverse of `rfft`", inverse=True)
 hfft, hfft2, hfftn = _define("hfft", "to_real", "The real spectrum of half a Hermitian signal", inverse=False)
 ihfft, ihfft2, ihfftn = _define("ihfft", "from_real", "The inverse of `hfft`", inverse=True)
+
+
+def _define_trigonometric(
+    name: str, summary: str, *, inverse: bool
+) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    """Returns the functions of a DCT or a DST, for one axis and for any number."""
+
+    def along(type: Any = 2, n: Any = None, axis: Any = -1, norm: Any = None, orthogonalize: Any = None) -> Request:
+        return trigonometric_request(name, over_one_axis("complex", inverse, n, axis, norm), type, orthogonalize)
+
+    def over(type: Any = 2, s: Any = None, axes: Any = None, norm: Any = None, orthogonalize: Any = None) -> Request:
+        request = over_axes("complex", inverse, listed(s), listed(axes), norm)
+        return trigonometric_request(name, request, type, orthogonalize)
+
+    def one_axis(
+        x: Array,
+        type: int = 2,
+        n: int | None = None,
+        axis: int = -1,
+        norm: str | None = None,
+        *,
+        orthogonalize: bool | None = None,
+        out: Array = None,
+        device: DeviceLike = None,
+        tuned: PathLike | None = None,
+    ) -> Array:
+        return run(along(type, n, axis, norm, orthogonalize), x, out, device, tuned)
+
+    def several_axes(
+        x: Array,
+        type: int = 2,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = None,
+        norm: str | None = None,
+        *,
+        orthogonalize: bool | None = None,
+        out: Array = None,
+        device: DeviceLike = None,
+        tuned: PathLike | None = None,
+    ) -> Array:
+        return run(over(type, s, axes, norm, orthogonalize), x, out, device, tuned)
+
+    for function, requester, suffix, axes in [(one_axis, along, "", "one axis"), (several_axes, over, "n", "any axes")]:
+        function.__name__ = function.__qualname__ = "i" * inverse + name + suffix
+        function.__doc__ = f"{summary}, over {axes}. It takes SciPy's arguments, and returns the input's array type."
+        _FOR_SCIPY[function.__name__] = requester
+    return one_axis, several_axes
+
+
+dct, dctn = _define_trigonometric("dct", "The discrete cosine transform", inverse=False)
+idct, idctn = _define_trigonometric("dct", "The inverse of `dct`", inverse=True)
+dst, dstn = _define_trigonometric("dst", "The discrete sine transform", inverse=False)
+idst, idstn = _define_trigonometric("dst", "The inverse of `dst`", inverse=True)
 
 
 def next_fast_len(n: int, real: bool = False, *, device: DeviceLike = None, tuned: PathLike | None = None) -> int:

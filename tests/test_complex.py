@@ -260,7 +260,11 @@ def test_a_factor_may_have_more_than_2_to_the_31_elements():
 
 @pytest.mark.parametrize(
     ("dtype", "precision", "variants"),
-    [("complex64", "ieee", {"tiled", "repacked", "complex_tiled"}), ("complex128", "ieee", {"mma"}), ("complex64", "split", {"wgmma"})],
+    [
+        ("complex64", "ieee", {"tiled", "repacked", "complex_tiled"}),
+        ("complex128", "ieee", {"mma"}),
+        ("complex64", "split", {"wgmma"}),
+    ],
 )
 def test_real_entries_serve_complex_problems(tuned, dtype, precision, variants):
     problem = GEMM.problem(4096, dtype, precision)

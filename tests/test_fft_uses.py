@@ -144,7 +144,7 @@ def test_unsupported_calls_fall_back_to_scipy(served, monkeypatch):
 
 def test_a_part_of_scipys_own_suite():
     chosen = "test_rfft2 or test_irfftn or test_ihfft2 or TestIRFFTN or non_standard_params"
-    report = run_script(ROOT / "tests" / "scipy_suite.py", "-k", chosen)
+    report = run_script(ROOT / "tests" / "scipy_suite.py", "basic", "-k", chosen)
     assert int(re.search(r"transforms in (\d+) tests ran on our kernels", report)[1]) >= 12
 
 

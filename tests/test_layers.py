@@ -5,7 +5,7 @@ from support import ROOT
 
 LAYERS = ["backends", "formats", "kernels", "store", "runtime", "search", "study", "export", "cluster", "commands"]
 PUBLIC = {"tune": "search", "load": "runtime", "gemm": "runtime", "fft": "runtime", "distances": "runtime"}
-PUBLIC["nearest"] = "runtime"
+PUBLIC |= {"nearest": "runtime", "signal": "runtime"}
 PUBLIC |= {"torch": "runtime", "devices": "backends"}
 
 

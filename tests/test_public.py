@@ -43,7 +43,7 @@ def options():
 def interface():
     torch, operators = pytest.importorskip("torch"), pytest.importorskip("autotune.torch")
     schemas = [str(getattr(torch.ops.autotune, name).default._schema) for name in ("matmul", "linear")]
-    return [*names(autotune), *names(autotune.fft), *names(operators), *schemas, *options()]
+    return [*names(autotune), *names(autotune.fft), *names(autotune.signal), *names(operators), *schemas, *options()]
 
 
 def test_nothing_has_gone_or_changed():

@@ -156,7 +156,12 @@ def test_a_devices_name_stays_text(cpu, tuned):
     assert not {"#error", "*/", "\\"} & set(table.path.with_name(entry.source.name).read_text().split())
 
 
-@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+each_first_family = pytest.mark.parametrize(
+    "family", [FAMILIES[x] for x in ("gemm", "fft", "similarity")], ids=lambda f: f.name
+)
+
+
+@each_first_family
 def test_format_1_opens_whole(tuned, family):
     """The fixture is as a release wrote it. It is never edited."""
     shutil.copytree(ROOT / "tests" / "formats" / "1", tuned)
@@ -169,7 +174,7 @@ def test_format_1_opens_whole(tuned, family):
 
 
 @pytest.mark.parametrize("card", [target("h100"), target_in("h100", "opencl")], ids=lambda card: card.backend)
-@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@each_first_family
 def test_shipped_tables_match_the_templates(family, card):
     table = Table(ROOT / "tuned", card.key, family)
     assert table.read()

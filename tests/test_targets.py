@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from fft_support import PASS_CASES, random_config as random_fft
+from signal_cases import CASES, config_for
 from support import cli, cli_json, random_config, runnable
 
 from autotune.backends import nvrtc
@@ -14,6 +15,7 @@ from autotune.backends.discovery import open_device
 from autotune.backends.offline import compiler_for, wanted_compiler
 from autotune.backends.targets import TARGETS, in_own_dialects, target, target_in
 from autotune.kernels.families import FAMILIES
+from autotune.kernels.fft.convolution.family import CONVOLUTION
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.fft.stockham import Stockham
 from autotune.kernels.gemm.family import GEMM
@@ -51,6 +53,8 @@ def usual_problems(family, device):
     if family is FFT:
         sizes = [(n, "complex64") for n in (1009, 1024, 4096, 2**16, 2**20)] + [(48000, "float32"), (127, "float32")]
         return [FFT.problem(n, dtype, 2**24 // n) for n, dtype in sizes + [(1024, "complex128")] * doubles]
+    if family is CONVOLUTION:
+        return [CONVOLUTION.problem(2**22, taps=taps, batch=4) for taps in (255, 5)]
     return [SIMILARITY.problem(4096), SimilarityProblem(4096, 500, 998, 900)]
 
 
@@ -70,6 +74,10 @@ def sampled_plans(family, device):
         for case in (cases * 3)[:SAMPLE]:
             problem = FFT.problem(*case[:-1])
             yield FFT.plan(device, problem, random_fft(Stockham, device, problem, rng.random(), schedule=case[-1]))
+    elif family is CONVOLUTION:  # The FFT's other transforms are sampled here too, since they share the callbacks.
+        cases = [case for case in CASES if "float64" in device.features or case[1].real_dtype == "float32"]
+        for case in rng.choices(cases, k=SAMPLE):
+            yield case[0].plan(device, case[1], config_for(device, *case, "stockham", rng.random()))
     else:
         problem = SIMILARITY.problem(300)
         batches = Space(SIMILARITY, device, problem, {"variant": ["sparse", "dense", "walk"]}).sample()

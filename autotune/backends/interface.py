@@ -68,6 +68,9 @@ class View(NamedTuple):
         strides = (*(2 * stride for stride in self.strides), 1)
         return View(self.address, (*self.shape, 2), strides, REAL_DTYPE[self.dtype], self.owner)
 
+    def transposed(self, order: Sequence[int]) -> "View":
+        return self.window(0, [self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
     def broadcast(self, shape: Sequence[int]) -> "View":
         lead = len(shape) - len(self.shape)
         axes = zip(self.shape, shape[lead:], self.strides, strict=True)

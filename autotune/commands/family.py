@@ -62,11 +62,17 @@ class FamilyCommands:
         if shapes:
             if not self.shape_list:
                 raise InputError(f"--shapes is for {families_with('shape_list')}")
-            self.family.problem(1, **given)  # so that a bad option is not blamed on a row of the file
+            self.family.problem(
+                self.any_size(given), **given
+            )  # so that a bad option is not blamed on a row of the file
         typed = parse_sizes(",".join(sizes or [self.default_sizes(device)])) if sizes or not shapes else []
         rows, counts = listed(self.family.name, shapes, given) if shapes else ([], Counter())
         problems = [*(self.family.problem(size, **given) for size in typed), *rows]
         return self.family, list(dict.fromkeys(problems)), counts
+
+    def any_size(self, options: dict[str, Any]) -> Any:
+        """A size that is valid with these options, if they are."""
+        return 1
 
     def held_out_problem(self, size: Sequence[int], options: dict[str, Any]) -> Any:
         """The problem for a size that was drawn at random."""
@@ -76,10 +82,10 @@ class FamilyCommands:
         raise NotImplementedError
 
     def explain(self, setup: Setup, problem: Any, deadline: float) -> Findings:
-        raise NotImplementedError
+        raise InputError(f"`explain` has no experiments for {self.family.name}")
 
     def export(self, setup: Setup, options: ProblemOptions) -> Contents:
-        raise NotImplementedError
+        raise InputError(f"an export cannot take {self.family.name}")
 
     def problems_to_export(self, setup: Setup, options: ProblemOptions, filters: set[str]) -> list[Any]:
         """Returns the problems that the options name. If only `filters` are given, they select among the tuned ones."""

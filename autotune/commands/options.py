@@ -52,25 +52,24 @@ class ProblemOptions(NamedTuple):
     size: Annotated[
         list[str] | None,
         Option(
-            help="Sizes and ranges: 1024,700x600x5000,128:2048:128 for gemm; 1009,512x512,64:4096:x2 for fft. "
-            "For similarity without a table, generated samples."
+            help="Sizes and ranges: 1024,700x600x5000,128:2048:128 for gemm; 1009,512x512,64:4096:x2 for fft "
+            "and convolution. For similarity without a table, generated samples."
         ),
     ] = None
-    shapes: Annotated[Path | None, Option(help="A CSV file with the columns m, n and k for gemm, or size for fft.")] = (
-        None
-    )
+    shapes: Annotated[Path | None, Option(help="A CSV file with the columns m, n and k for gemm, or else size.")] = None
     dtype: Annotated[
         str | None,
         Option(
             help="For gemm: float32, float64, float16, bfloat16, complex64, complex128, float8 or int8. "
-            "For fft: complex64, complex128, float32 or float64. The first is the default."
+            "For fft: complex64, complex128, float32 or float64. The first is the default, but float32 is for "
+            "--transform and for convolution."
         ),
     ] = None
     precision: Annotated[
         str | None, Option(help="For float32 and complex64 gemm: ieee, or split or tf32 on tensor cores.")
     ] = None
     layout: Annotated[str | None, Option(help="For gemm, of A and B: row,row, or col for either.")] = None
-    batch: Annotated[int | None, Option(help="Products or transforms in one call; else 1.")] = None
+    batch: Annotated[int | None, Option(help="Products, transforms, frames or signals in one call; else 1.")] = None
     weights: Annotated[
         bool | None, Option("--weights", help="For gemm: B is a layer's weight, so time it coming from memory.")
     ] = None
@@ -97,8 +96,21 @@ class ProblemOptions(NamedTuple):
         int | None, Option(help="For fft: give each size the batch that makes this many points in all.")
     ] = None
     inner: Annotated[
-        int | None, Option(help="For fft: the elements in the axes after the transformed ones; else 1.")
+        int | None, Option(help="For fft and convolution: the elements in the axes after the transformed ones; else 1.")
     ] = None
+    transform: Annotated[
+        str | None,
+        Option(help="For fft: dct, dst or stft in place of the DFT. dct1 to dct4 name a type, and dct is dct2."),
+    ] = None
+    hop: Annotated[
+        int | None, Option(help="For stft: the samples from one frame to the next; else a quarter of one.")
+    ] = None
+    power: Annotated[int | None, Option(help="For stft: 1 for the magnitudes, or 2 for their squares.")] = None
+    taps: Annotated[
+        str | None, Option(help="For convolution: the filters' sizes, as in 255,2049 or 63x63; else 63.")
+    ] = None
+    mode: Annotated[str | None, Option(help="For convolution: full (the default), same, valid or circular.")] = None
+    filters: Annotated[int | None, Option(help="For convolution: the filters that the batch has; else 1.")] = None
     metric: Annotated[str | None, Option(help=f"For samples: {METRIC_NAMES}. The first is the default.")] = None
     tree: Annotated[Path | None, Option(help="A Newick, Nexus or .qza file, or an order file with --ids.")] = None
     ids: Annotated[Path | None, Option(help="The leaves' names for an order file, one a line.")] = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune.errors import InputError
-from autotune.formats.sizes import MAX_SIZES
+from autotune.formats.sizes import MAX_SIZES, parse_sizes
 
 _MAX_BYTES = 2**25
 _TOTAL = r"(grand |sub)?(total|sum|average|mean)s?:?"
@@ -32,6 +32,14 @@ class Row(NamedTuple):
         if (match := re.fullmatch(r"([1-9])\.([0-9]{1,30})e\+?([0-9]{1,2})", text)) and len(match[2]) >= int(match[3]):
             return Row(self.place, {name: f"{float(text):.1f}"}).integer(name)  # no digit was rounded away
         raise InputError(f"{name} must be a whole number in plain digits; got {text!r}")
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Parse a cell that has one or more sides."""
+        text = self.cells[name]
+        shape, *others = parse_sizes(text) if "x" in text or "×" in text else [(self.integer(name),)]
+        if others:
+            raise InputError(f"a row has one {name}, such as 1009 or 512x512; got {text!r}")
+        return shape
 
 
 def read_shapes(path: Path, required: Sequence[str], optional: Collection[str]) -> list[Row]:

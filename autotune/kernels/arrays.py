@@ -100,6 +100,10 @@ def clear(context: Context, stream: Stream, dense: View) -> None:
     _run(context, stream, "clear", {"target": reals}, ceil_div(reals.size, 8), count=reals.size)
 
 
+def conjugate(context: Context, stream: Stream, dense: View) -> None:
+    _run(context, stream, "conjugate", {"target": dense.parts}, dense.size, count=dense.size)
+
+
 def fill(context: Context, stream: Stream, flat: View, values: View, seed: int) -> None:
     """Sets each element of a dense view to one of `values`, by a hash of its index. Their count is a power of two."""
     arrays = {"target": flat, "values": values}

@@ -373,11 +373,11 @@ class Lanes:
 
 
 class DirectConvolution:
-    """Set from trials on an H100 and on an AMD EPYC."""
+    """Set by hand from a few trials on an H200 and on an AMD EPYC."""
 
     gpu_launch = 1.5e-6  # seconds
     cpu_launch = 1e-5  # seconds
-    gpu_tap = 0.06  # an SM's cycles for a tap of a result, for each four bytes of an element
+    gpu_tap = 0.045  # an SM's cycles for a tap of a result, for each four bytes of an element
     cpu_tap = 0.12  # the same for a core
     gpu_edge = 1.0  # share added in a tile that tests each load
     cpu_edge = 12.0  # the same on a CPU, where that leaves no vectors

@@ -28,7 +28,9 @@ REGISTRY = {
     "gemm": Registration(GEMM, "autotune.runtime.gemm:GemmKernel", "autotune.commands.gemm:GemmCommands"),
     "fft": Registration(FFT, "autotune.runtime.fft:FftKernel", "autotune.commands.fft:FftCommands"),
     "convolution": Registration(
-        CONVOLUTION, "autotune.runtime.convolution:ConvolutionKernel", "autotune.commands.convolution:ConvolutionCommands"
+        CONVOLUTION,
+        "autotune.runtime.convolution:ConvolutionKernel",
+        "autotune.commands.convolution:ConvolutionCommands",
     ),
     "similarity": Registration(
         SIMILARITY, "autotune.runtime.distances:SimilarityKernel", "autotune.commands.similarity:SimilarityCommands"

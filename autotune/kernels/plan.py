@@ -232,7 +232,10 @@ class Plan:
     def workspace_bytes(self, sizes: Mapping[str, int]) -> int:
         return sum(map(_evaluator(sizes), self.workspaces.values()))
 
-    def bind(self, context: Context, sizes: Mapping[str, int]) -> BoundPlan:
+    def bind(
+        self, context: Context, sizes: Mapping[str, int], tables: Mapping[str, Constant] | None = None
+    ) -> BoundPlan:
+        """`tables` take the place of the operands that they name, whose addresses a run then ignores."""
         value = _evaluator(sizes)
         *offsets, total = itertools.accumulate((round_up(value(s), 256) for s in self.workspaces.values()), initial=0)
         arrays = [*self.operands, *(self.workspaces or ["no workspace"])]
@@ -242,6 +245,8 @@ class Plan:
             match argument:
                 case Constant():
                     return argument.uploaded(context)
+                case Pointer(array=name) if tables and name in tables:
+                    return tables[name].uploaded(context)
                 case Pointer(array=name) | Scalar(name=name):
                     return slots[name]
                 case Integer():
@@ -258,14 +263,14 @@ class Plan:
                     calls.append(Call(source, launch.name, blocks, launch.threads, launch.shared_bytes, arguments))
         real = "float64" if self.dtype == "float64" else "float32"
         run = context.bind(calls, ["pointer"] * len(arrays) + [real] * len(self.scalars))
-        tables = {argument for call in calls for argument in call.arguments if isinstance(argument, DeviceConstant)}
+        uploaded = {argument for call in calls for argument in call.arguments if isinstance(argument, DeviceConstant)}
         first = len(self.operands)
 
         def run_split(stream: interface.Stream, *given: Any) -> None:
             """Carves the plan's workspaces out of the caller's one."""
             run(stream, *given[:first], *[given[first] + offset for offset in offsets], *given[first + 1 :])
 
-        return BoundPlan(run_split if len(offsets) > 1 else run, total, sum(table.size for table in tables))
+        return BoundPlan(run_split if len(offsets) > 1 else run, total, sum(table.size for table in uploaded))
 
 
 def same_kernels(first: str, second: str) -> bool:

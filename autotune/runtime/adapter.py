@@ -8,10 +8,14 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, ClassVar, cast
 
+import numpy as np
+
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.backends.discovery import DeviceLike, matches
 from autotune.backends.interface import Address, Context, Stream, View, dense_strides, require_memory
 from autotune.errors import InputError, OperandTypeError
+from autotune.kernels import arrays as array_kernels
+from autotune.kernels.plan import BoundPlan
 
 Array = Any  # of NumPy, CuPy, PyOpenCL or PyTorch
 
@@ -96,6 +100,29 @@ class ArrayAdapter(ABC):
         address, owner = self.allocate(size)
         return View(address, tuple(shape), dense_strides(shape), dtype, owner)
 
+    def dense(self, view: View) -> View:
+        """Gives the view itself if it is row-major without gaps and its elements are aligned, or else a copy."""
+        if view.is_dense(ITEMSIZE[view.dtype]):
+            return view
+        copy = self.scratch(view.shape, view.dtype)
+        array_kernels.copy(self.context, self.stream, copy, view)
+        return copy
+
+    def launch(self, bound: BoundPlan, views: Sequence[View], *scalars: float) -> None:
+        """Runs a plan, with a workspace of its own."""
+        workspace, _owner = self.allocate(bound.workspace_bytes) if bound.workspace_bytes else (views[0].address, None)
+        bound.run(self.stream, *[view.address for view in views], workspace, *scalars)
+
+    def fetch(self, array: Array, dtype: str) -> np.ndarray:
+        """Copies an array to the host, and waits for that."""
+        dense, host = self.dense(self.view(self.cast(array, dtype))), np.empty(tuple(array.shape), dtype)
+        self.context.download(self.stream, dense.address, host)
+        return host
+
+    def transposed(self, array: Array) -> Array:
+        """Exchanges the last two axes."""
+        return array.swapaxes(-1, -2)
+
 
 class CudaAdapter(ArrayAdapter):
     """A repeated call can take a fast path with these static methods, and need not open an adapter."""
@@ -120,6 +147,18 @@ def _adapter_type(array_type: type) -> Any:
 
 def is_array(value: object) -> bool:
     return _adapter_type(cast(type, type(value))) is not None
+
+
+def as_array(value: Any) -> Array:
+    """A list or a number becomes an array of NumPy."""
+    try:
+        return value if is_array(value) else np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"expected an array: {error}") from None
+
+
+def on_host(array: Array) -> bool:
+    return isinstance(array, np.ndarray) or getattr(array, "is_cpu", False)
 
 
 def open_adapter(arrays: Sequence[Array], device: DeviceLike) -> ArrayAdapter:

@@ -8,60 +8,28 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from autotune.backends.device import ITEMSIZE, REAL_DTYPE, Device
 from autotune.backends.discovery import DeviceLike
-from autotune.backends.interface import Context, View, require_memory
+from autotune.backends.interface import View, require_memory
 from autotune.errors import InputError, OperandTypeError, memory_errors
 from autotune.kernels import arrays
 from autotune.kernels.family import Family, checked_flag
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.fft.problem import DTYPES, FftProblem
-from autotune.kernels.plan import BoundPlan, Plan
-from autotune.kernels.space import Config
+from autotune.kernels.plan import BoundPlan
 from autotune.paths import PathLike, tuned_folder
-from autotune.runtime.adapter import Array, ArrayAdapter, CudaAdapter, is_array, open_adapter, require_distinct
+from autotune.runtime.adapter import Array, ArrayAdapter, CudaAdapter, as_array, open_adapter, require_distinct
 from autotune.runtime.fft_request import Lowered, Request, checked_norm, lower, norm_scale, split_repeated_axes
 from autotune.runtime.kernel import Kernel
-from autotune.runtime.record import recorded
+from autotune.runtime.plan_cache import PlanCache
+from autotune.runtime.repeat import Repeater
 from autotune.runtime.settings import wrong_setting
 from autotune.store import dispatch
 from autotune.store.table import AFTER_CHANGE
 
 FastPath = Callable[[Array, int, int], bool]  # takes `out` and the two addresses, and returns whether it ran
 _MAX_FAST_PATHS = 4096
-_MAX_PLANS = 4096
-_TABLE_SHARE = 16  # cached tables may take 1/16 of a device's memory
-
-
-class _PlanCache:
-    """Bound plans, chosen by dispatch or made from one config. All are evicted when their tables grow too large."""
-
-    def __init__(self, root: Path, config: Config | None = None, on_evict: Callable[[], None] = lambda: None) -> None:
-        self._root, self._config, self._on_evict = root, config, on_evict
-        self._bound: dict[tuple[Context, FftProblem], BoundPlan] = {}
-        self._table_bytes = 0
-
-    def get(self, context: Context, problem: FftProblem) -> BoundPlan:
-        if (bound := self._bound.get((context, problem))) is None:
-            device = context.device
-            plan = self._plan(device, problem)
-            require_memory(device, [*problem.array_bytes, plan.workspace_bytes(problem.sizes)])
-            if len(self._bound) >= _MAX_PLANS or self._table_bytes > device.memory_bytes // _TABLE_SHARE:
-                self._bound, self._table_bytes = {}, 0
-                self._on_evict()
-            bound = self._bound[context, problem] = recorded(plan.bind(context, problem.sizes), FFT, problem)
-            self._table_bytes += bound.table_bytes
-        return bound
-
-    def _plan(self, device: Device, problem: FftProblem) -> Plan:
-        if not (config := self._config):
-            choice = dispatch.choose(FFT, device, problem.forward, self._root)
-            if choice.origin == "default":
-                dispatch.warn_untuned(FFT, device, problem.forward, self._root)
-            config = choice.config
-        return FFT.plan(device, problem, config) or FFT.default(device, problem)[1]
+REPEATER = Repeater()  # for the functions of `autotune.signal`
 
 
 def transform(adapter: ArrayAdapter, call: Lowered, bounds: list[BoundPlan], x: View, out: View) -> bool:
@@ -81,8 +49,7 @@ def transform(adapter: ArrayAdapter, call: Lowered, bounds: list[BoundPlan], x: 
     for i, bound in enumerate(bounds):
         last = i == len(bounds) - 1
         given, result = intermediate if i else source, target if last else intermediate
-        workspace, _owner = adapter.allocate(bound.workspace_bytes) if bound.workspace_bytes else (result.address, None)
-        bound.run(adapter.stream, given.address, result.address, workspace, call.sign, call.scale if last else 1.0)
+        adapter.launch(bound, [given, result], call.sign, call.scale if last else 1.0, *call.edges)
     if target is not out:
         arrays.copy(adapter.context, adapter.stream, out, target)
     return len(bounds) == 1 and source is x and target is out
@@ -100,7 +67,7 @@ def _copy_resized(adapter: ArrayAdapter, target: View, source: View) -> None:
 class _Executor:
     """Transforms arrays. On CUDA, a call whose array signatures were seen before goes straight to the launch."""
 
-    def __init__(self, device: DeviceLike, plans: _PlanCache, lower: Callable[[tuple[int, ...], str], Lowered]) -> None:
+    def __init__(self, device: DeviceLike, plans: PlanCache, lower: Callable[[tuple[int, ...], str], Lowered]) -> None:
         self._device, self._plans, self._lower = device, plans, lower
         self._signatures: dict[type, Callable[[Array], tuple[int, Hashable]]] = {}
         self._fast_paths: dict[Hashable, FastPath] = {}
@@ -144,7 +111,7 @@ class _Executor:
                 arrays.copy(adapter.context, adapter.stream, target, result)
             return out
 
-        bounds = [self._plans.get(adapter.context, problem) for problem in call.problems]
+        bounds = [self._plans.get(adapter.context, problem).bound for problem in call.problems]
         truncate = all(x.shape) and any(map(operator.gt, x.shape, call.in_shape))
         given = adapter.cast(x[tuple(map(slice, call.in_shape))] if truncate else x, call.in_dtype)
         with adapter, adapter.writing(out, read=False) as target:
@@ -161,7 +128,7 @@ class _Executor:
 
 
 def _make_fast_path(adapter: CudaAdapter, call: Lowered, bound: BoundPlan, x: View, out: View) -> FastPath:
-    run, size, sign, scale = bound.run, bound.workspace_bytes, call.sign, call.scale
+    run, size, scalars = bound.run, bound.workspace_bytes, (call.sign, call.scale, *call.edges)
     context, index, in_place = adapter.context, adapter.context.device.index, x.dtype == out.dtype
     current_stream, allocate, mark_changed = adapter.current_stream, adapter.workspace, adapter.mark_changed
     low, high = -out.span[1], x.span[1]
@@ -171,7 +138,7 @@ def _make_fast_path(adapter: CudaAdapter, call: Lowered, bound: BoundPlan, x: Vi
             return False
         stream = current_stream(index)
         workspace, _owner = allocate(context, stream, size) if size else (0, None)
-        run(stream, x, out, workspace, sign, scale)
+        run(stream, x, out, workspace, *scalars)
         mark_changed(array)
         return True
 
@@ -179,20 +146,32 @@ def _make_fast_path(adapter: CudaAdapter, call: Lowered, bound: BoundPlan, x: Vi
 
 
 @functools.lru_cache(maxsize=16)
-def _plan_cache(root: Path) -> _PlanCache:
-    return _PlanCache(root, on_evict=_executor.cache_clear)
+def _plan_cache(family: Family[Any], tuned: str | None) -> PlanCache:
+    return PlanCache(family, tuned_folder(tuned), on_evict=_forget_calls)
+
+
+def _forget_calls() -> None:
+    _executor.cache_clear()
+    REPEATER.clear()
+
+
+def plans_in(family: Family[Any], tuned: PathLike | None) -> PlanCache:
+    try:
+        return _plan_cache(family, os.fspath(tuned) if tuned else None)
+    except TypeError:
+        raise wrong_setting(tuned=tuned) from None
 
 
 @functools.lru_cache(maxsize=1024)
 def _executor(request: Request, device: DeviceLike, tuned: str | None) -> _Executor:
-    return _Executor(device, _plan_cache(tuned_folder(tuned)), functools.partial(lower, request))
+    return _Executor(device, _plan_cache(FFT, tuned), functools.partial(lower, request))
 
 
-AFTER_CHANGE.extend([_plan_cache.cache_clear, _executor.cache_clear])
+AFTER_CHANGE.extend([_plan_cache.cache_clear, _forget_calls])
 
 
 def run(request: Request, x: Any, out: Array, device: DeviceLike, tuned: PathLike | None) -> Array:
-    x = x if is_array(x) else np.asarray(x)
+    x = as_array(x)
     *leading, last = split_repeated_axes(request, x.shape)
     if out is None and (last.axes == () or not x.ndim):
         return x  # as NumPy does with no axes
@@ -218,13 +197,17 @@ class FftKernel(Kernel):
         inverse: bool = False,
         norm: str | None = None,
     ) -> None:
+        if problem.transform:
+            raise InputError(
+                f"only the DFT is loaded; for {problem.transform}, call its function, which finds the same entry"
+            )
         inverse = checked_flag(inverse, "inverse")
         super().__init__(
             family, device, problem.inverse if inverse else problem, choice, root, inverse=inverse, norm=norm
         )
         self._sign = -1.0 if inverse else 1.0
         self._scale = norm_scale(checked_norm(norm), math.prod(problem.shape), inverse=inverse)
-        self._call = _Executor(device, _PlanCache(root, choice.config), self._lower).execute
+        self._call = _Executor(device, PlanCache(FFT, root, choice.config), self._lower).execute
 
     def _lower(self, shape: tuple[int, ...], dtype: str) -> Lowered:
         problem = self._problem

@@ -11,6 +11,7 @@ import numpy as np
 
 from autotune.backends.device import COMPLEX_DTYPE, REAL_DTYPE
 from autotune.errors import InputError, OperandTypeError
+from autotune.kernels.fft import trigonometric
 from autotune.kernels.fft.problem import MAX_AXES, FftProblem
 
 _SINGLE = ("float16", "bfloat16", "float32", "complex32", "complex64")
@@ -20,6 +21,10 @@ _NORMS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}  # the power of 1/
 
 class AxisError(InputError, np.exceptions.AxisError):
     """The array has no such axis."""
+
+
+class TooShortError(InputError, RuntimeError):
+    """A DCT of type 1 of a single point, for which SciPy raises a RuntimeError."""
 
 
 Kind = Literal["complex", "from_real", "to_real"]
@@ -33,6 +38,8 @@ class Request(NamedTuple):
     lengths: tuple[int | None, ...] | None
     axes: tuple[int, ...] | None
     norm: str | None
+    transform: str = ""  # a DCT or a DST, in place of the DFT
+    orthogonal: bool = False  # whether its end elements are scaled to make it so
 
 
 class Lowered(NamedTuple):
@@ -45,6 +52,7 @@ class Lowered(NamedTuple):
     out_dtype: str
     sign: float
     scale: float
+    edges: tuple[float, ...] = ()  # the further scalars of a DCT or a DST
 
 
 def checked_int(number: Any, name: str) -> int:
@@ -79,6 +87,21 @@ def over_axes(kind: Kind, inverse: bool, s: Any = None, axes: Any = None, norm: 
     return Request(kind, inverse, checked_ints(s, "s"), checked_ints(axes, "axes"), checked_norm(norm))
 
 
+def trigonometric_request(name: str, request: Request, kind: Any = 2, orthogonalize: Any = None) -> Request:
+    """Makes a request for the DFT into one for `name`, "dct" or "dst", of that type."""
+    if checked_int(kind, "type") not in range(1, 5):
+        raise InputError(f"invalid {name.upper()} type: it is 1, 2, 3 or 4; got {kind}")
+    transform = trigonometric.inverse_of(f"{name}{int(kind)}") if request.inverse else f"{name}{int(kind)}"
+    return request._replace(
+        transform=transform, orthogonal=bool(request.norm == "ortho" if orthogonalize is None else orthogonalize)
+    )
+
+
+def listed(numbers: Any) -> Any:
+    """SciPy takes one number for `s` or `axes` too."""
+    return [numbers] if isinstance(numbers, int | np.integer) else numbers
+
+
 def norm_scale(norm: str | None, points: int, *, inverse: bool) -> float:
     return float(points ** -(1 - _NORMS[norm] if inverse else _NORMS[norm]))
 
@@ -102,19 +125,27 @@ def _axes_and_lengths(request: Request, shape: Sequence[int]) -> tuple[list[int]
     return [axis % rank for axis in axes], lengths
 
 
-def _dtypes(kind: str, given: str) -> tuple[str, str]:
+def working_dtype(given: str) -> str:
+    """Half precision is computed in single, and integers in double."""
     if given not in (*_SINGLE, *_DOUBLE):
         raise OperandTypeError(f"an FFT takes numbers of at most double precision; got {given}")
+    real = "float32" if given in _SINGLE else "float64"
+    return COMPLEX_DTYPE[real] if given.startswith("complex") else real
+
+
+def _dtypes(kind: str, given: str) -> tuple[str, str]:
+    real = REAL_DTYPE.get(working_dtype(given), working_dtype(given))
     if kind == "from_real" and given.startswith("complex"):
         raise OperandTypeError(f"this transform takes real numbers; got {given}")
-    real = "float32" if given in _SINGLE else "float64"
     return (real if kind == "from_real" else COMPLEX_DTYPE[real]), (real if kind == "to_real" else COMPLEX_DTYPE[real])
 
 
-def _axis_groups(shape: Sequence[int], axes: Sequence[int], real_axis: int | None) -> list[list[int]]:
-    """Groups adjacent axes, to make one problem of each group. A real axis ends a group; length one is ignored."""
+def _axis_groups(
+    shape: Sequence[int], axes: Sequence[int], real_axis: int | None, kept: Sequence[int] = ()
+) -> list[list[int]]:
+    """Groups adjacent axes, each group for one problem. A real axis ends one; length one is ignored unless `kept`."""
     groups: list[list[int]] = []
-    present = [axis for axis, size in enumerate(shape) if size > 1 or axis == real_axis]
+    present = [axis for axis, size in enumerate(shape) if size > 1 or axis == real_axis or axis in kept]
     for previous, axis in itertools.pairwise([-1, *present]):
         if axis in axes and previous in axes and previous != real_axis and len(groups[-1]) < MAX_AXES:
             groups[-1].append(axis)
@@ -129,6 +160,8 @@ def split_repeated_axes(request: Request, shape: tuple[int, ...]) -> list[Reques
     axes, lengths = _axes_and_lengths(request, shape)
     if len(set(axes)) == len(axes):
         return [request]
+    if request.transform:
+        raise InputError(f"all axes must be unique; got {request.axes}")
     wanted = [given and n for given, n in zip(request.lengths or lengths, lengths, strict=True)]
     steps = [request._replace(kind="complex", axes=(axis,), lengths=(n,)) for axis, n in zip(axes, wanted, strict=True)]
     steps[-1] = steps[-1]._replace(kind=request.kind)
@@ -139,6 +172,8 @@ def split_repeated_axes(request: Request, shape: tuple[int, ...]) -> list[Reques
 def lower(request: Request, shape: tuple[int, ...], dtype: str) -> Lowered:
     """Lowers a request that names no axis twice, for an input of the given shape and dtype."""
     axes, lengths = _axes_and_lengths(request, shape)
+    if request.transform:
+        return _lower_trigonometric(request, dict(zip(axes, lengths, strict=True)), shape, working_dtype(dtype))
     in_dtype, out_dtype = _dtypes(request.kind, dtype)
     real_axis = None if request.kind == "complex" else axes[-1]
     full = tuple(lengths[axes.index(axis)] if axis in axes else size for axis, size in enumerate(shape))
@@ -158,3 +193,21 @@ def lower(request: Request, shape: tuple[int, ...], dtype: str) -> Lowered:
     in_shape, out_shape = (bins, full) if request.kind == "to_real" else (full, bins)
     scale = norm_scale(request.norm, math.prod(lengths), inverse=request.inverse)
     return Lowered(in_shape, in_dtype, tuple(problems), out_shape, out_dtype, -1.0 if request.inverse else 1.0, scale)
+
+
+def _lower_trigonometric(request: Request, lengths: dict[int, int], shape: tuple[int, ...], dtype: str) -> Lowered:
+    """The real and imaginary parts of complex data are transformed apart, as one more axis."""
+    if request.transform == "dct1" and 1 in lengths.values():
+        raise TooShortError("a DCT of type 1 needs at least two points")
+    full, real = tuple(lengths.get(axis, size) for axis, size in enumerate(shape)), REAL_DTYPE.get(dtype, dtype)
+
+    def problem(group: Sequence[int]) -> FftProblem:
+        batch, inner = math.prod(full[: group[0]]), math.prod(full[group[-1] + 1 :]) * (1 + (real != dtype))
+        return FftProblem(tuple(full[axis] for axis in group), batch, real, inner, request.transform)
+
+    problems = tuple(map(problem, _axis_groups(full, list(lengths), None, kept=list(lengths)) if all(full) else []))
+    points = math.prod(trigonometric.logical_size(request.transform, length) for length in lengths.values())
+    edges = (math.sqrt(2), math.sqrt(0.5)) if request.orthogonal else (1.0, 1.0)
+    return Lowered(
+        full, dtype, problems, full, dtype, 1.0, norm_scale(request.norm, points, inverse=request.inverse), edges
+    )

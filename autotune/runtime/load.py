@@ -26,6 +26,7 @@ def load(
     `options` are the family's problem options: for GEMM, `precision`, `layout`, `batch`, `weights`, `activation`,
     `aligned`, `quantized`, `group`, `zero_point` and `activations`.
     An FFT has `batch` and `inner`, and also takes `inverse` and `norm`.
+    A convolution takes its `filter`, and has `mode`, `batch` and `inner`.
     Similarity takes no size, but `tree` and the other options of `autotune.distances`; `against` stays on the device.
     The family may also be a kernel of your own, as a file, a dict or an object; `config` then names the one to run.
     """

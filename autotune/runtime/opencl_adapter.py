@@ -52,6 +52,15 @@ class OpenclAdapter(ArrayAdapter):
         address = opencl.Pointer(array.base_data, array.offset)
         return View(address, array.shape, element_strides(array), self.dtype(array))
 
+    def transposed(self, array: Array) -> Array:
+        """It is a copy, since PyOpenCL can do little with a strided array, and cannot even fetch it."""
+        *leading, rows, columns = range(array.ndim)
+        source = self.view(array).transposed((*leading, columns, rows))
+        with self.writing(copy := self.empty(array, source.shape), read=False) as target:
+            if target.size:
+                arrays.copy(self.context, self.stream, target, source)
+        return copy
+
     def locate(self, view: View) -> tuple[Hashable, int]:
         if isinstance(view.address.buffer, cl.SVMPointer):
             return None, view.address.buffer.svm_ptr + view.address.offset

@@ -26,7 +26,8 @@ from autotune.paths import replace_file
 
 _FIRST_COLUMNS = ("family", "m", "n", "k", "size", "batch", "inner", "dtype", "precision", "layout", "aligned")
 # These follow the count, so a row that ends before them keeps its meaning.
-_LATER_COLUMNS = ("weights", "activation", "quantized", "group", "zero_point", "activations")
+_LATER_COLUMNS: tuple[str, ...] = ("weights", "activation", "quantized", "group", "zero_point", "activations")
+_LATER_COLUMNS += ("transform", "hop", "power", "taps", "mode", "filters")
 FIRST_HEADER = ",".join([*_FIRST_COLUMNS, "count"])
 HEADER = ",".join([FIRST_HEADER, *_LATER_COLUMNS])
 _COUNT = len(_FIRST_COLUMNS)  # the count's place in a row
@@ -59,6 +60,10 @@ def recorded(bound: BoundPlan, family: Family[Any], problem: Any) -> BoundPlan:
 
 
 def _cell(column: str, value: object) -> str:
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    if column in ("hop", "power"):
+        value = value or None
     if value is None or isinstance(value, bool):
         return "yes" if value else ""
     return "none" if (column, value) == ("aligned", "") else str(value)
@@ -112,13 +117,13 @@ class _Recorder:
             ended = file.read(1) in (b"", b"\n")
             file.seek(0)
             header = file.readline(2 * len(HEADER)).decode("utf-8-sig").strip()
-            if size and header not in (HEADER, FIRST_HEADER):
+            if size and not (header.startswith(FIRST_HEADER) and f"{HEADER},".startswith(f"{header},")):
                 raise ValueError("it holds something else")
             start = f"{HEADER}\n" if not size else "" if ended else "\n"
-            if header != FIRST_HEADER:
+            if header == HEADER or not size:
                 file.write((start + rows).encode())
                 return
-        widened = self._path.read_bytes().replace(FIRST_HEADER.encode(), HEADER.encode(), 1)
+        widened = self._path.read_bytes().replace(header.encode(), HEADER.encode(), 1)
         self._replace(widened + (start + rows).encode())
 
     def _join(self) -> None:

@@ -17,7 +17,7 @@ from autotune.paths import tuned_folder
 from autotune.runtime import fft_offload
 from autotune.runtime.adapter import is_array
 from autotune.runtime.fft import run
-from autotune.runtime.fft_request import Request, checked_ints, lower
+from autotune.runtime.fft_request import Request, checked_ints, listed, lower
 from autotune.runtime.record import counter
 from autotune.store.offload import forced
 from autotune.store.table import AFTER_CHANGE
@@ -112,7 +112,7 @@ def has_replaced_scipy(backend: object) -> bool:
 
 
 def _sequence(numbers: Any, name: str) -> tuple[int, ...] | None:
-    return checked_ints([numbers] if isinstance(numbers, int | np.integer) else numbers, name)
+    return checked_ints(listed(numbers), name)
 
 
 def _check_like_scipy(x: Any, axes: Any, workers: Any) -> None:

@@ -14,12 +14,12 @@ from autotune.kernels.plan import Argument, Arguments, integers
 class Part(NamedTuple):
     """An element of the sequence, times some factors. Each is a C expression, in which `{n}` is the point's number."""
 
-    index: str = "{n}"
+    element: str = "{n}"
     factors: tuple[str, ...] = ()
     condition: str = ""  # Where it is false, a load gives zero and a store does nothing.
 
     def at(self, n: str) -> "Part":
-        return Part(self.index.format(n=n), tuple(x.format(n=n) for x in self.factors), self.condition.format(n=n))
+        return Part(self.element.format(n=n), tuple(x.format(n=n) for x in self.factors), self.condition.format(n=n))
 
     def times(self, factor: str) -> "Part":
         return self._replace(factors=(*self.factors, factor))

@@ -25,6 +25,7 @@ _MAX_BLUESTEIN_LENGTH, _LARGE_PRIME = 2**26, 509
 _TABLE_BYTES = 16  # host bytes needed to compute Bluestein's tables, per byte of the axis
 _ALIASES = {"dct": "dct2", "dst": "dst2", "fft": ""}
 _FRAMES_PER_SAMPLE = 4  # that overlap, unless `hop` is given
+_listed_defaults = functools.lru_cache(maxsize=1024)(Family.listed_defaults)
 
 P = TypeVar("P", FftProblem, ConvolutionProblem)
 
@@ -44,10 +45,11 @@ class PassFamily(Family[P]):
     def rounded(self, problem: P) -> P:
         return problem.rounded
 
-    @functools.lru_cache(maxsize=1024)  # noqa: B019 (families live for good)
-    def listed_defaults(self, device: Device, problem: P, variant_type: type[Variant], *, first_only: bool) -> list[Variant]:
+    def listed_defaults(
+        self, device: Device, problem: P, variant_type: type[Variant], *, first_only: bool
+    ) -> list[Variant]:
         """They take milliseconds to find, and a program may bring a new batch or length with each call."""
-        return super().listed_defaults(device, problem, variant_type, first_only=first_only)
+        return _listed_defaults(self, device, problem, variant_type, first_only=first_only)
 
     def carries_over(self, device: Device, problem: P, config: Config) -> bool:
         """The winner for a single transform can be twice as slow as the best config on a batch of thousands."""
@@ -62,10 +64,20 @@ class Fft(PassFamily[FftProblem]):
     variants = (Stockham, Lanes)
 
     def problem(
-        self, size: int | Sequence[int], dtype: Any = None, batch: int = 1, inner: int = 1, transform: str = "", hop: int | None = None, power: int | None = None, **unknown: Any
+        self,
+        size: int | Sequence[int],
+        dtype: Any = None,
+        batch: int = 1,
+        inner: int = 1,
+        transform: str = "",
+        hop: int | None = None,
+        power: float | None = None,
+        **unknown: Any,
     ) -> FftProblem:
         if unknown:
-            raise InputError(f"fft has no option {min(unknown)!r}; it has dtype, batch, inner, transform, hop and power")
+            raise InputError(
+                f"fft has no option {min(unknown)!r}; it has dtype, batch, inner, transform, hop and power"
+            )
         try:
             shape = tuple(map(operator.index, size if isinstance(size, Iterable) else [size]))
             batch, inner = operator.index(batch), operator.index(inner)
@@ -92,6 +104,9 @@ class Fft(PassFamily[FftProblem]):
 
     def harness(self, context: Context, problem: FftProblem) -> FftHarness:
         return FftHarness(context, problem)
+
+    def stored_forms(self, problem: FftProblem) -> Sequence[FftProblem]:
+        return [problem.forward]
 
     def edge_cases(self, problem: FftProblem, config: Config) -> Iterator[FftProblem]:
         """Tests both directions at batch 1, and at an odd batch that ends in a partial tile and wraps ring buffers."""

@@ -141,7 +141,8 @@ class Lanes(FftVariant):
             name=name,
             template="fft/pass.j2",
             helpers=self.helpers([tile], lanes),
-            values={"tile": tile, "lanes": lanes, "ffts": ffts, "prefetch": self.prefetch, "blocks_per_sm": 0} | scratch,
+            values={"tile": tile, "lanes": lanes, "ffts": ffts, "prefetch": self.prefetch, "blocks_per_sm": 0}
+            | scratch,
             arguments=arguments,
             blocks=ceil_div(fft_count, ffts),
             threads=1,

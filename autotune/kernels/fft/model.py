@@ -50,10 +50,12 @@ def registers(pass_: Pass, point_bytes: int, spare: int = DEFAULT_SPARE) -> int:
     """Large radices keep more twiddles in registers, a convolution its filter too, and doubles make both wider.
 
     Rader's permutation of a Hermitian half spectrum also keeps each point's offset, and whether it is mirrored.
+    A block of overlap-save keeps its frames and its callbacks' twiddles.
     """
     radix = max(8, pass_.fft.max_radix)
     extra = (spare + 16 * pass_.convolves + min(24, 3 * max(0, radix - 16) // 2)) * (point_bytes + 8) // 16
     extra += 32 if pass_.fft.method == "rader" and "hermitian" in (pass_.source.storage, pass_.target.storage) else 0
+    extra += 16 if pass_.filter and pass_.source.framing else 0
     return int(round_up(radix * point_bytes // 4 + extra, 8))
 
 

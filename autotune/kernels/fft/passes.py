@@ -142,6 +142,8 @@ class Pass(NamedTuple):
 class Workload(Protocol):
     """What the variants need to know of a problem, whether it is a transform or a convolution."""
 
+    def __hash__(self) -> int: ...
+
     @property
     def batch(self) -> int: ...
 
@@ -153,6 +155,14 @@ class Workload(Protocol):
 
     @property
     def array_bytes(self) -> Sequence[int]: ...
+
+    @property
+    def rounded(self) -> "Workload":
+        """The problem that stands for this one when schedules are listed."""
+
+    @property
+    def schedule_needed(self) -> str:
+        """What a valid schedule is, in words."""
 
     def passes(self, schedule: str) -> list[Pass]:
         """There are none if the schedule is not valid for the problem."""

@@ -77,7 +77,11 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def options(self) -> str:
         default = FftProblem((1,))
-        changed = [name for name in ("dtype", "batch", "inner", *self.later_fields) if getattr(self, name) != getattr(default, name)]
+        changed = [
+            name
+            for name in ("dtype", "batch", "inner", *self.later_fields)
+            if getattr(self, name) != getattr(default, name)
+        ]
         return " ".join([f"--size {self.size}", *(f"--{name} {getattr(self, name)}" for name in changed)])
 
     @property
@@ -112,6 +116,11 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def spectrum_shape(self) -> tuple[int, ...]:
         return (*self.shape[:-1], self.shape[-1] // 2 + 1) if self.real and not self.is_trigonometric else self.shape
+
+    @property
+    def out_dtype(self) -> str:
+        """Of the forward transform."""
+        return self.real_dtype if self.is_trigonometric or self.power else COMPLEX_DTYPE[self.real_dtype]
 
     def along(self, dim: int) -> AxisTransform:
         if self.is_trigonometric:
@@ -152,8 +161,7 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def operands(self) -> list[tuple[tuple[int, ...], str]]:
         """The shape and dtype of the input and of the output."""
-        out_dtype = self.real_dtype if self.is_trigonometric or self.power else COMPLEX_DTYPE[self.real_dtype]
-        pairs = [(self.shape, self.dtype), (self.spectrum_shape, out_dtype)]
+        pairs = [(self.shape, self.dtype), (self.spectrum_shape, self.out_dtype)]
         x, out = [((self.batch, *shape, self.inner), dtype) for shape, dtype in pairs[:: -1 if self.to_real else 1]]
         if self.hop:
             x = (ceil_div(self.batch, self.sizes["frames"]), self.sizes["length"], 1), self.dtype
@@ -180,7 +188,7 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def rounded(self) -> "FftProblem":
-        """Has the batch rounded down to a power of two. The model is not symbolic, so an export tabulates its choices."""
+        """The batch becomes a power of two. The model is not symbolic, so an export tabulates its choices."""
         return msgspec.structs.replace(self, batch=1 << self.batch.bit_length() - 1)
 
     def distance(self, other: "FftProblem") -> float:

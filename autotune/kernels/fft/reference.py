@@ -49,7 +49,7 @@ def random_array(shape: Sequence[int], dtype: str, seed: int = 0) -> np.ndarray:
 
 
 def window_for(problem: FftProblem) -> np.ndarray:
-    return (1 + random_array(problem.shape, problem.real_dtype, seed=1)).astype(problem.real_dtype)
+    return np.asarray(1 + random_array(problem.shape, problem.real_dtype, seed=1), problem.real_dtype)
 
 
 def reference_samples(problem: FftProblem) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +66,9 @@ def _random_samples(problem: FftProblem) -> tuple[np.ndarray, np.ndarray]:
     if problem.is_trigonometric:
         bins = functools.reduce(functools.partial(trigonometric.by_definition, problem.transform), axes, wide)
     elif problem.hop:
-        bins = stft.by_definition(wide[..., 0], window_for(problem), problem.hop, problem.sizes["padding"], problem.power)
+        bins = stft.by_definition(
+            wide[..., 0], window_for(problem), problem.hop, problem.sizes["padding"], problem.power
+        )
     elif problem.to_real:
         bins = np.fft.irfftn(wide.conj(), problem.shape, axes, norm="forward")
     else:

@@ -1,13 +1,18 @@
-"""The short-time Fourier transform: an FFT whose load cuts frames from a signal and windows them."""
+"""The short-time Fourier transform: an FFT whose load cuts frames from a signal and windows them.
+
+Its inverse is a plain inverse FFT of the frames, and then one kernel that windows, adds, normalises and crops them.
+"""
 
 import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from autotune.kernels.expr import Expr
+from autotune.backends.device import REAL_DTYPE, Device
+from autotune.backends.interface import Context
+from autotune.kernels.expr import Expr, ceil_div
 from autotune.kernels.fft.callbacks import AxisTransform, Callback, Framing, Part
-from autotune.kernels.plan import Pointer
+from autotune.kernels.plan import Arguments, BoundPlan, Constant, Launch, Plan, Pointer, integers
 
 _MOST_FRAMES, _MOST_SAMPLES = 1024, 2**22  # of a signal that is tuned
 
@@ -34,6 +39,32 @@ def of_frames(n_fft: int, real: bool, power: int) -> AxisTransform:
     window = ("window", Pointer("window", "const real"))
     load = Callback(Part().times("TABLE(window, {n})"), framing=framing, complex_elements=not real, inputs=(window,))
     return AxisTransform("from_real" if real else "complex", n_fft, load, Callback(power=power) if power else None)
+
+
+@functools.cache
+def _overlap_add_plan(device: Device, dtype: str) -> Plan:
+    (threads, run), parts = (1, 4096) if device.kind == "cpu" else (128, 4), 1 + (dtype in REAL_DTYPE)
+    arguments: Arguments = {name: Pointer(name, "const real") for name in ("pieces", "window")}
+    arguments |= {"out": Pointer("out", "real")} | integers(
+        **{name: Expr(name) for name in ("n_fft", *Signals._fields)}
+    )
+    signal_blocks = ceil_div(Expr("length") * parts, threads * run)
+    launch = Launch(
+        name="overlap_add",
+        template="fft/overlap_add.j2",
+        values={"run": run, "parts": parts},
+        arguments=arguments | integers(signal_blocks=signal_blocks),
+        blocks=Expr("count") * signal_blocks,
+        threads=threads,
+    )
+    return Plan(device=device, dtype=REAL_DTYPE.get(dtype, dtype), operands=("pieces", "out"), launches=[launch])
+
+
+@functools.lru_cache(maxsize=256)
+def overlap_add(context: Context, dtype: str, count: int, signals: Signals, n_fft: int, window: Constant) -> BoundPlan:
+    """The plan that makes `count` signals of their frames."""
+    sizes = signals._asdict() | {"count": count, "n_fft": n_fft}
+    return _overlap_add_plan(context.device, dtype).bind(context, sizes, {"window": window})
 
 
 def by_definition(x: np.ndarray, window: np.ndarray, hop: int, padding: int, power: int) -> np.ndarray:

@@ -135,7 +135,9 @@ class Tile:
         for side, layout in self.pass_.ends.items():
             if layout.callback and layout.callback.twiddles:
                 count = layout.length + 1
-                twiddles[f"{side}_twiddles"] = self._table(count, tables.callback_twiddles, *layout.callback.twiddles, count)
+                twiddles[f"{side}_twiddles"] = self._table(
+                    count, tables.callback_twiddles, *layout.callback.twiddles, count
+                )
         return twiddles | self._convolution_tables()
 
     @property

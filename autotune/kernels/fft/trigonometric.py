@@ -67,10 +67,10 @@ def along_axis(transform: str, size: int) -> AxisTransform:
         return cosine
 
     def reversed_(part: Part) -> Part:
-        return part._replace(index=f"{size - 1} - ({part.index})")
+        return part._replace(element=f"{size - 1} - ({part.element})")
 
     def alternating(part: Part) -> Part:
-        return part.times(f"(({part.index}) & 1 ? -1 : 1)")
+        return part.times(f"(({part.element}) & 1 ? -1 : 1)")
 
     assert cosine.load and cosine.store
     before, after = (alternating, reversed_) if transform == "dst2" else (reversed_, alternating)
@@ -87,12 +87,12 @@ def inverse_of(transform: str) -> str:
 
 
 def by_definition(transform: str, x: np.ndarray, axis: int) -> np.ndarray:
-    """The reference: the sum of w[n] · x[n] · exp(−πi (k + b)(n + a) / m), as one padded FFT that shares no code above."""
+    """The reference: a part of Σ w[n] · x[n] · exp(−2πi (k + b/2)(n + a/2) / period), by one padded complex FFT."""
     x, size, is_sine = np.moveaxis(x, axis, -1), x.shape[axis], transform.startswith("dst")
-    a, b = {"1": (2 * is_sine,) * 2, "2": (1, 2 * is_sine), "3": (2 * is_sine, 1), "4": (1, 1)}[transform[-1]]  # in halves
+    a, b = {"1": (2 * is_sine,) * 2, "2": (1, 2 * is_sine), "3": (2 * is_sine, 1), "4": (1, 1)}[transform[-1]]
     period, places, weights = logical_size(transform, size), np.arange(size), np.full(size, 2)
     weights[{"dct1": [0, -1], "dct3": [0], "dst3": [-1]}.get(transform, [])] = 1
     dtype = "float64" if x.dtype == np.longdouble else "float32"
     bins = np.fft.fft(x * weights * unit_roots(b * places, 2 * period, dtype), period)[..., :size]
     sums = bins * unit_roots(a * (2 * places + b), 4 * period, dtype)
-    return np.moveaxis(-sums.imag if is_sine else sums.real, -1, axis)
+    return np.asarray(np.moveaxis(-sums.imag if is_sine else sums.real, -1, axis))

@@ -12,6 +12,7 @@ from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum
 from autotune.kernels.fft import candidates
 from autotune.kernels.fft.butterflies import required_butterflies
 from autotune.kernels.fft.passes import Pass, Workload, passes_of
+from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.fft.tile import Tile
 from autotune.kernels.fft.trigonometric import EDGE_SCALARS
 from autotune.kernels.plan import CHUNK, Arguments, Helper, Integer, Launch, Plan, Pointer, Scalar
@@ -23,7 +24,7 @@ MAX_INT32_ELEMENTS = 2**30  # that a kernel indexes with 32-bit offsets
 
 
 class FftVariant(Variant):
-    problem: Any  # an FftProblem, unless a subclass says otherwise
+    problem: Workload
 
     schedule = Parameter("passes joined by +, each as its radices or as Rader's or Bluestein's convolution", ())
 
@@ -52,6 +53,7 @@ class FftVariant(Variant):
         return _schedules(type(self), self.device, self.problem.rounded)
 
     def schedules(self, cost: candidates.PassCost) -> list[str]:
+        assert isinstance(self.problem, FftProblem)
         return candidates.schedules(self.problem, self.capacity(), cost)
 
     def apply(self, function: Callable[..., Any], *names: str) -> Any:
@@ -126,6 +128,7 @@ class FftVariant(Variant):
         return self.launch(name, tile, count * tile.pass_.fft_count, {**arrays, **tile.arguments, **chunk, **SCALARS})
 
     def make_plan(self, launches: Sequence[Launch], workspaces: Mapping[str, Number], chunks: Number = 1) -> Plan:
+        assert isinstance(self.problem, FftProblem)
         return Plan(
             device=self.device,
             dtype=self.problem.real_dtype,

@@ -87,6 +87,7 @@ class WarpgroupVariant(TensorCoreVariant):
     box: Number  # columns in a box of an N-major `second`
     groups_per_tile: Number  # the consumer warpgroups that multiply at once
     row_threads = Parameter("threads that round a row of A to float8", (ROW_THREADS, 64, 128, 512), detail=True)
+    in_turns: Number = 0  # whether the warpgroups issue their instructions in a fixed order
     multicast: Number = 1  # blocks that share its tile
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:

@@ -43,7 +43,7 @@ class RawPlan(Plan):
             lines += [f"{name}: {grid} blocks of {block} threads{shared}", *(f"  {described(x)}" for x in arguments)]
         return lines
 
-    def bind(self, context: Context, sizes: Mapping[str, int]) -> BoundPlan:
+    def bind(self, context: Context, sizes: Mapping[str, int], tables: object = None) -> BoundPlan:
         return BoundPlan(context.bind_raw(self.raw), self.workspace_bytes(sizes), 0)
 
 

@@ -44,11 +44,14 @@ class Direct(Variant):
 
     def heuristics(self) -> Conditions:
         lanes = self.device.lanes
-        yield "one thread on a CPU, or else whole warps", self.threads == 1 if self._on_cpu else self.threads % lanes == 0
+        yield (
+            "one thread on a CPU, or else whole warps",
+            self.threads == 1 if self._on_cpu else self.threads % lanes == 0,
+        )
         yield "whole vectors on a CPU, or else few registers", self.run >= 8 if self._on_cpu else self.run <= 16
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
-        shapes = [(1, 32), (1, 8)] if self._on_cpu else [(128, 8), (128, 2), (64, 1)]
+        shapes = [(1, 32), (1, 8)] if self._on_cpu else [(128, 8), (64, 8), (32, 8), (64, 2)]
         return [{"threads": threads, "run": run} for threads, run in shapes]
 
     def features(self) -> Sequence[Number]:
@@ -75,8 +78,7 @@ class Direct(Variant):
         prepare = Launch(
             name="copy_taps",
             template="convolution/copy_taps.j2",
-            values={"problem": problem},
-            arguments=copying | {"count": Integer(count, wide=True), "sign": SCALARS["sign"]},
+            arguments=copying | {"count": Integer(count, wide=True)},
             blocks=ceil_div(count, self.threads) * PREPARES,
             threads=self.threads,
         )

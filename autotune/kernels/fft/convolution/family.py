@@ -45,7 +45,9 @@ class Convolution(PassFamily[ConvolutionProblem]):
     ) -> ConvolutionProblem:
         """One number of `taps` serves every axis."""
         if unknown:
-            raise InputError(f"convolution has no option {min(unknown)!r}; it has dtype, taps, mode, batch, filters, inner")
+            raise InputError(
+                f"convolution has no option {min(unknown)!r}; it has dtype, taps, mode, batch, filters, inner"
+            )
         try:
             shape = tuple(map(operator.index, size if isinstance(size, Iterable) else [size]))
             taps = [min(side, _USUAL_TAPS) for side in shape] if taps is None else taps
@@ -53,7 +55,9 @@ class Convolution(PassFamily[ConvolutionProblem]):
             batch, filters, inner = map(operator.index, (batch, filters, inner))
         except TypeError:
             given = ", ".join(map(repr, (size, taps, batch, filters, inner)))
-            raise InputError(f"a convolution's size, taps, batch, filters and inner must be integers; got {given}") from None
+            raise InputError(
+                f"a convolution's size, taps, batch, filters and inner must be integers; got {given}"
+            ) from None
         taps = taps * len(shape) if len(taps) == 1 else taps
         return ConvolutionProblem(shape, taps, batch, dtype_name(dtype, "float32"), str(mode).lower(), filters, inner)
 
@@ -68,7 +72,10 @@ class Convolution(PassFamily[ConvolutionProblem]):
         if math.prod(problem.taps) * problem.inner > _EDGE_CASE_POINTS:
             return
         room = (_EDGE_CASE_POINTS / (math.prod(problem.taps) * problem.inner)) ** (1 / len(problem.taps))
-        shape = tuple(max(taps, min(side, int(taps * room / 4))) | 1 for side, taps in zip(problem.shape, problem.taps, strict=True))
+        shape = tuple(
+            max(taps, min(side, int(taps * room / 4))) | 1
+            for side, taps in zip(problem.shape, problem.taps, strict=True)
+        )
         if problem.circular and math.prod(problem.shape) * problem.inner <= _EDGE_CASE_POINTS:
             shape = problem.shape
         yield replace(problem, shape=shape, batch=3, filters=min(problem.filters, 2))

@@ -123,7 +123,9 @@ class OverlapSave:
 
     def _inner(self, dim: int) -> int:
         """The later axes have been cut into blocks and transformed."""
-        return self.inner * math.prod(self.blocks(d).count * self.axes[d].length for d in range(dim + 1, len(self.axes)))
+        return self.inner * math.prod(
+            self.blocks(d).count * self.axes[d].length for d in range(dim + 1, len(self.axes))
+        )
 
     def _filter(self) -> Filter:
         columns, stride = [Digit(self.inner, 0)], 1
@@ -160,7 +162,7 @@ class OverlapSave:
             source = self._framed(array, dim, framing, is_load=True)
             if array == "h" and source.callback:
                 divided = source.callback.with_parts(lambda part: part.times(f"((real)1 / {self.spectrum_points})"))
-                source = source._replace(callback=divided, conjugates=not self.real)
+                source = source._replace(callback=divided)
             inner, rows = math.prod(x.length for x in self.axes[dim + 1 :]), math.prod(s.taps for s in self.spans[:dim])
             found = forward_passes(self.axes[dim], source, self._plain(target, dim), 1, inner)
             passes += [pass_._replace(sequences=rows) for pass_ in found]

@@ -91,13 +91,21 @@ class ConvolutionProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True
     def options(self) -> str:
         default = ConvolutionProblem((1,), (1,))
         changed = [name for name in self.__struct_fields__[2:] if getattr(self, name) != getattr(default, name)]
-        return " ".join([f"--size {self.size} --taps {_text(self.taps)}", *(f"--{x} {getattr(self, x)}" for x in changed)])
+        return " ".join(
+            [f"--size {self.size} --taps {_text(self.taps)}", *(f"--{x} {getattr(self, x)}" for x in changed)]
+        )
 
     @property
     def sizes(self) -> dict[str, int]:
         """Here each item has its own signal, and the filters take turns."""
         broadcast = Broadcast(Selection(1, self.batch), Selection(1, self.filters))
-        return {"batch": self.batch, "length": self.shape[0], "correlates": 0, "prepares": 1, "applies": 1} | broadcast.sizes
+        return {
+            "batch": self.batch,
+            "length": self.shape[0],
+            "correlates": 0,
+            "prepares": 1,
+            "applies": 1,
+        } | broadcast.sizes
 
     @property
     def kind(self) -> object:
@@ -139,7 +147,9 @@ class ConvolutionProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True
     def flops(self) -> float:
         """About the least that any method needs."""
         taps, results = math.prod(self.taps), self.batch * self.inner * math.prod(self.out_shape)
-        return (1.0 if self.real else 2.0) * results * min(2 * min(taps, math.prod(self.shape)), 5 * math.log2(2 * taps))
+        return (
+            (1.0 if self.real else 2.0) * results * min(2 * min(taps, math.prod(self.shape)), 5 * math.log2(2 * taps))
+        )
 
     @property
     def array_bytes(self) -> Sequence[int]:

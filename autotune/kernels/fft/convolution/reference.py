@@ -10,7 +10,7 @@ from autotune.backends.interface import Context, View
 from autotune.errors import WrongResultError
 from autotune.kernels.fft.convolution.problem import OPERANDS, ConvolutionPlan, ConvolutionProblem
 from autotune.kernels.fft.numbers import smooth_numbers
-from autotune.kernels.fft.reference import SAMPLE_POINTS, Samples, SampledHarness, random_array
+from autotune.kernels.fft.reference import SAMPLE_POINTS, SampledHarness, Samples, random_array
 from autotune.kernels.harness import Launcher
 from autotune.kernels.plan import Plan
 
@@ -29,7 +29,7 @@ def convolved(problem: ConvolutionProblem, x: np.ndarray, h: np.ndarray) -> np.n
 
 @functools.lru_cache(maxsize=2)
 def _samples(problem: ConvolutionProblem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The signals, the filters and the results. A constant in the data keeps a lone result from cancelling to nothing."""
+    """The signals, the filters and the results. Where results are few, a constant keeps their sums from cancelling."""
     x = random_array((problem.batch, *problem.shape, problem.inner), problem.dtype)
     h = random_array((problem.filters, *problem.taps, 1), problem.dtype, seed=1)
     if math.prod(problem.out_shape) * problem.batch * problem.inner < 16:
