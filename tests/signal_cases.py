@@ -41,6 +41,7 @@ CASES = [
     convolution((50, 70), (5, 7), "same", "16/4x5", batch=4, filters=2),
     convolution((40, 33), (14, 9), "circular", "5+8/4+6", inner=17),
     convolution((9, 10, 11), 3, "valid", "4/10/6", "complex64", batch=2, filters=2),
+    convolution((1, 9), (1, 2), "full", "1/5"),
     convolution(3000, 9, "full", "direct", filters=3),
     convolution((17, 300), (4, 19), "circular", "direct", "complex128"),
     convolution((5, 6, 70), (2, 3, 4), "same", "direct", inner=5),

@@ -70,7 +70,7 @@ class ClusterK(WarpgroupVariant):
 
     @property
     def registers(self) -> Number:
-        return self.tile_n // 2 * (1 + self.promotes) + self.scale_registers + ADDRESS_REGISTERS
+        return self.tile_n // 2 * (1 + self.promotes) + ADDRESS_REGISTERS
 
     @property
     def resident(self) -> Number:

@@ -87,7 +87,6 @@ class WarpgroupVariant(TensorCoreVariant):
     box: Number  # columns in a box of an N-major `second`
     groups_per_tile: Number  # the consumer warpgroups that multiply at once
     row_threads = Parameter("threads that round a row of A to float8", (ROW_THREADS, 64, 128, 512), detail=True)
-    in_turns: Number = 0  # whether the warpgroups issue their instructions in a fixed order
     multicast: Number = 1  # blocks that share its tile
 
     def __init__(self, device: Device, problem: GemmProblem, values: Mapping[str, Number]) -> None:
@@ -126,20 +125,9 @@ class WarpgroupVariant(TensorCoreVariant):
         return bool(self.problem.group) and not self.problem.quantized
 
     @property
-    def scale_run(self) -> Number:
-        """So many of a tile's columns share one of B's scales for blocks, wherever the tile starts."""
-        width = self.tile_n // self.halves
-        return minimum(BLOCK, width & -width)
-
-    @property
-    def scale_registers(self) -> Number:
-        """For the products of a thread's two rows' scales with the runs', beyond those of a single run."""
-        return 2 * (self.tile_n // self.scale_run - 1) if self.stages_scales else 0
-
-    @property
     def block_scale_bytes(self) -> Number:
-        """Those of one block of K: for the rows of the consumers' instructions, and for each run of columns."""
-        return 4 * (round_up(self.tile_m, 64) + round_up(self.tile_n // self.scale_run, 2))
+        """Those of one block of K: for the rows of the consumers' instructions, and for each half of B."""
+        return 4 * (round_up(self.tile_m, 64) + 2)
 
     @property
     def stage_scale_bytes(self) -> Number:
@@ -170,6 +158,8 @@ class WarpgroupVariant(TensorCoreVariant):
         if self.halves > 1:
             whole = 32 if self.b.k_major else 2 * self.box
             yield "whole boxes in each half of a gated tile", self.tile_n % whole == 0
+        if self.stages_scales:
+            yield "one of B's scales for the columns of a tile", BLOCK * self.halves % self.tile_n == 0
 
     def box_heuristics(self) -> Conditions:
         widest = (self.box == SWIZZLE) | ((self.tile_n % (2 * self.box * self.halves) > 0) & (not self.second.k_major))

@@ -37,12 +37,6 @@ class Wgmma(WarpgroupVariant):
     cluster = Parameter("blocks in a cluster, stacked in M, that multicast B", (1, 2))
     box = Parameter("columns in a TMA box of a row-major B; wide ones are faster, but may overshoot", (64, 32, 16))
     stages = Parameter("pipeline stages in shared memory", (4, 2, 3, 5, 6, 8))
-    take_turns = Parameter(
-        "warpgroups issue eight-bit wgmma in turn, so that one adds while another multiplies", (0, 1), detail=True
-    )
-
-    def choices(self, name: str) -> Sequence[Value]:
-        return super().choices(name)[: 1 if name == "take_turns" and not self.promotes else None]
 
     def why_unsupported(self) -> str | None:
         return super().why_unsupported() or (None if self.a.itemsize < 8 else "wgmma has no float64")
@@ -110,7 +104,7 @@ class Wgmma(WarpgroupVariant):
     def least_registers(self) -> Number:
         fragments = self.smem_k if self.transposed else 0  # of a row of `first`
         per_row = self.tile_n * self.planes + fragments
-        block_sums = self.tile_n // 2 * self.promotes + self.scale_registers
+        block_sums = self.tile_n // 2 * self.promotes
         return self.tile_m * per_row // (self.groups_per_tile * WARPGROUP) + block_sums + ADDRESS_REGISTERS
 
     @cached_property
@@ -131,11 +125,6 @@ class Wgmma(WarpgroupVariant):
         limit = self.device.shared_bytes
         yield f"at most {limit} bytes of shared memory", self.shared_bytes(self.stages) <= limit
 
-    @property
-    def in_turns(self) -> Number:
-        """The parameter means nothing where one warpgroup has the tensor cores, or no sums are promoted."""
-        return self.take_turns * self.promotes * (self.groups_per_tile > 1)
-
     def heuristics(self) -> Conditions:
         shape = self.problem.shape
         yield from self.tile_heuristics(self.oriented(shape))
@@ -149,7 +138,6 @@ class Wgmma(WarpgroupVariant):
         several_waves = self.schedule(shape).work_items > self.wave
         yield "pingpong only with tiles to alternate", (self.pingpong == 0) | several_waves
         yield from self.launch_heuristics()
-        yield "turns only where they take effect", self.take_turns == self.in_turns
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:
         names = ("tile_m", "groups", "tile_n", "tile_k", "cluster", "stages")
