@@ -26,7 +26,8 @@ from autotune.store.selector import without_sizes
 GROUPS = (coefficients.Waves, coefficients.Packing, coefficients.Tiled, coefficients.Mma, coefficients.Wgmma)
 GROUPS += (coefficients.ClusterK, coefficients.FewRows)
 GROUPS += (coefficients.WeightOnly, coefficients.WeightOnlyMma, coefficients.WeightOnlyWgmma)
-FIXED = {"spare_registers", "prefetch_registers", "stranded"}  # These enter step functions, which have no gradient.
+# These enter step functions, which have no gradient.
+FIXED = {"spare_registers", "prefetch_registers", "stranded", "stranded_by_three"}
 FITTED = [(group, name) for group in GROUPS for name in vars(group) if name[0] != "_" and name not in FIXED]
 OUTLIER = 0.1  # the log error beyond which the loss is linear
 PRIOR = 0.3  # the residual for a coefficient that moves by a factor of e

@@ -14,7 +14,7 @@ import renew_shipped
 from dispatch_replay import replay
 from msgspec.structs import replace
 from support import ROOT, SMALL_TILES, store
-from timings import H100_NARROW_TIMINGS, Timed, read_timings
+from timings import H100_NARROW_TIMINGS, read_timings
 
 from autotune.backends import nvrtc
 from autotune.backends.targets import target
@@ -76,23 +76,15 @@ def test_a_fit_repairs_a_corrupted_model_and_can_be_written(shapes, restored):
     assert all(getattr(written[group.__name__], name) == getattr(group, name) for group, name in fit_costs.FITTED)
 
 
-def test_a_table_is_chosen_to_serve_the_most_shapes():
-    wide, tall, even = (
-        GEMM.variant(H100, GEMM.problem(1), {"variant": "tiled", "tile_m": m, "tile_n": n}).config
-        for m, n in [(32, 128), (128, 32), (64, 64)]
-    )
-    times = [(10, 40, 11), (40, 10, 12), (30, 30, 10)]
-    timed = [
-        Timed(GEMM.problem(64 + i), None, list(zip((wide, tall, even), t, strict=True))) for i, t in enumerate(times)
-    ]
-    chosen = choose_table.choose(H100, timed, 5)
-    assert [shape.best[0] for shape, _ in chosen] == [even, tall, wide]
-    assert [speed for _, speed in chosen] == pytest.approx([(100 / 132) ** (1 / 3), (10 / 11) ** (1 / 3), 1])
+def test_a_table_is_chosen_to_serve_the_most_shapes(shapes):
+    some = [s for s in shapes if s.problem.kind == ("float64", "ieee")][::3]
+    chosen = choose_table.choose_of_kind(H100, some, ("float64", "ieee"), 10)
+    assert len({sample.problem for sample, _ in chosen}) == 10 and chosen[0][1] < 0.8 and chosen[-1][1] > 0.92
 
 
 def test_layers_are_chosen_for_what_dispatch_makes_of_them(shapes):
     narrow = [s for s in shapes if s.problem.weights and s.problem.layout == "row,col" and s.problem.k == 1024]
-    chosen = choose_layers.choose(H100, choose_layers.timed_layers(H100, narrow), 8)
+    chosen = choose_layers.choose_layers(H100, narrow, 8)
     rows = {layer.problem.m for layer, _ in chosen}
     assert min(rows) <= 16 and max(rows) >= 2048 and chosen[0][1] < 0.85 and chosen[-1][1] > 0.94
 

@@ -155,6 +155,7 @@ class ClusterK:
     """Fitted to the H100's `benchmarks/timings.json.gz`."""
 
     stranded = 3  # SMs that clusters cannot use, for each block beyond two, as each stays in one GPC; not fitted
+    stranded_by_three = 14  # more for clusters of 3 and 6; not fitted
     tma = 0.512  # factor on `Wgmma`'s cycles of TMA
     lone_iteration = 1.75  # cycles in an iteration
     cached_wait = 1.77  # latencies until a stage arrives from L2
@@ -236,7 +237,6 @@ class WeightOnlyMma:
 class WeightOnlyWgmma:
     """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 
-    stranded = 14  # SMs that clusters of three or six cannot use, beyond `ClusterK`'s; not fitted
     multiply = 1.05  # factor on the tensor cores' time
     decode = 284.0  # cycles for a warpgroup to decode 128 of K in int4
     byte_decode = 153.0  # added for eight bits

@@ -76,6 +76,12 @@ class ClusterK(WarpgroupVariant):
     def resident(self) -> Number:
         return occupancy.blocks_per_sm(self.device, self.threads, self.shared_bytes, self.registers)
 
+    @property
+    def usable_units(self) -> Number:
+        """A cluster stays in one GPC, so larger ones strand some SMs, and those of 3 or 6 most."""
+        stranded = Cost.stranded * maximum(0, self.cluster - 2) + Cost.stranded_by_three * (self.cluster % 3 == 0)
+        return maximum(1, self.device.units - stranded)
+
     def tiles(self, shape: Shape) -> Number:
         return shape.batch * ceil_div(shape.m, self.tile[0]) * ceil_div(shape.n, self.tile[1])
 
@@ -129,7 +135,7 @@ class ClusterK(WarpgroupVariant):
     def seconds(self, shape: Shape) -> Number:
         device, clock, held = self.device, 1e-6 / self.device.clock_mhz, self.resident
         blocks, iters = self.blocks(shape), ceil_div(shape.k, self.smem_k * self.cluster)
-        units = device.units - Cost.stranded * maximum(0, self.cluster - 2)
+        units = self.usable_units
         rounds, waves = ceil_div(blocks, units), ceil_div(blocks, units * held)
         area = minimum(shape.m, self.tile_m) * self.tile_n
         per_element = Cost.store + Cost.remote * (self.cluster > 1) + self.epilogue_cycles / self.cluster

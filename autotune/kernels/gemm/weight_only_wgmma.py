@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from autotune.kernels import occupancy
-from autotune.kernels.coefficients import ClusterK as Clusters, Gpu, WeightOnlyWgmma as Cost
+from autotune.kernels.coefficients import Gpu, WeightOnlyWgmma as Cost
 from autotune.kernels.expr import Number, ceil_div, maximum, minimum, round_up, where
 from autotune.kernels.gemm.cluster_k import ClusterK
 from autotune.kernels.gemm.gpu_variant import overlapped
@@ -149,8 +149,7 @@ class WeightOnlyWgmma(ClusterK):
     def seconds(self, shape: Shape) -> Number:
         device, clock, blocks = self.device, 1e-6 / self.device.clock_mhz, self.blocks(shape)
         held, iters = self.resident, ceil_div(shape.k, self.tile_k * self.cluster)
-        units = device.units - Clusters.stranded * maximum(0, self.cluster - 2)
-        units = maximum(1, units - Cost.stranded * (self.cluster % 3 == 0))
+        units = self.usable_units
         rounds, waves = ceil_div(blocks, units), ceil_div(blocks, units * held)
 
         # A warpgroup decodes, multiplies and scales in turn. Different ones overlap.
