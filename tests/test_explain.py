@@ -2,21 +2,25 @@
 
 import json
 import math
+import random
 import statistics
 from pathlib import Path
 
 import pytest
 from support import cli, cli_json
 
-from autotune.backends.targets import target
+from autotune.backends.targets import TARGETS, target
 from autotune.kernels.gemm.family import GEMM
-from autotune.study.explain import breakdown, sweep
+from autotune.search.timing import Timing
+from autotune.study.explain import alignment, breakdown, sweep
+from autotune.study.explain.breakdown import Chain
 from autotune.study.explain.cases import Case, Tiling, nearest_fast
-from autotune.study.explain.experiments import Measurement, Run
-from autotune.study.explain.gemm import loss_section
+from autotune.study.explain.experiments import Run
+from autotune.study.explain.gemm import answer_section, loss_section, predict_gemm
 from autotune.study.explain.prediction import calibration_sizes, predict
 from autotune.study.findings import Chart
 from autotune.study.measure import Setup
+from autotune.study.outcomes import Measurement
 
 H100 = target("h100")
 RECORDED = json.loads((Path(__file__).parent / "recorded/h100.json").read_text())
@@ -31,9 +35,27 @@ class Recording:
     def __call__(self, runs):
         return [Measurement(*self.measurements[str(run)]) for run in runs]
 
-    def loss(self):
+    def breakdowns(self):
         both = self.problem, nearest_fast(self.problem)
-        return loss_section(*(breakdown.break_down(self, "fixed", p, self.tiling) for p in both), self.tiling)
+        slow, fast = (breakdown.break_down(self, Chain.of("fixed", problem, self.tiling)) for problem in both)
+        return slow, fast if fast.problem != slow.problem else None
+
+    def loss(self):
+        return loss_section(*self.breakdowns(), self.tiling, "measured")
+
+    def with_noise(self, spread, seed):
+        """Draws 15 samples about each time, as on a busy machine: a fifth are slowed by five times the spread."""
+        rng = random.Random(seed)
+
+        def sample(seconds):
+            return seconds * rng.lognormvariate(0, spread) * (1 + 5 * spread * (rng.random() < 0.2))
+
+        self.measurements = {
+            name: Measurement.of(H100, Timing([sample(found[0]) for _ in range(15)]))
+            for name, found in self.measurements.items()
+            if found
+        }
+        return self
 
     def along(self, moving, sides):
         return [Case.of(self.problem, **{moving: side}).problem for side in sides]
@@ -41,10 +63,11 @@ class Recording:
     def drops(self, runner, moving, sides, **options):
         problems, tiling = self.along(moving, sides), self.tiling if runner == "fixed" else None
         curve = self(Run(runner, Case.of(problem)) for problem in problems)
-        return {sides[d.after]: d for d in sweep.explain_drops(self, runner, problems, curve, tiling, **options)}
+        found = sweep.explain_drops(self, lambda problem: Chain.of(runner, problem, tiling), problems, curve, **options)
+        return {sides[drop.after]: drop for drop in found}
 
 
-@pytest.mark.parametrize(
+PLANTED = pytest.mark.parametrize(
     ("name", "problem", "cause", "words"),
     [
         ("slow fallback", GEMM.problem((1023, 1023, 1024), layout="col,row"), "misaligned rows", "are 4,092 bytes"),
@@ -52,10 +75,41 @@ class Recording:
         ("one over a wave", GEMM.problem((896, 2432, 1024)), "unfilled last wave", "133 are 1 full wave and one wave"),
     ],
 )
+SPREADS = pytest.mark.parametrize("spread", [0.003, 0.03, 0.1, 0.4])
+
+
+@PLANTED
 def test_a_planted_cause_is_named(name, problem, cause, words):
     section, data = Recording(name, problem).loss()
     assert data["cause"] == cause
-    assert words in section.parts[1]
+    assert words in section.parts[0]
+
+
+@PLANTED
+@SPREADS
+def test_noise_neither_denies_a_planted_cause_nor_invents_another(name, problem, cause, words, spread):
+    truth = {part["cause"]: part for part in Recording(name, problem).loss()[1]["parts"]}
+    for seed in range(50):
+        recording = Recording(name, problem).with_noise(spread, seed)
+        answer, _ = answer_section(*recording.breakdowns(), recording.tiling, "measured", None).parts
+        parts = {part["cause"]: part for part in recording.loss()[1]["parts"]}
+        assert parts[cause]["outcome"] != "no difference"
+        assert f"{cause}, with" in answer or (spread >= 0.03 and "too noisy" in answer)
+        for other, part in parts.items():
+            assert abs(part["loss"] - truth[other]["loss"]) <= part["noise"] + truth[other]["noise"]
+
+
+@SPREADS
+def test_noise_neither_hides_a_drop_nor_makes_one(spread):
+    for seed in range(10):
+        recording, sides = Recording("m sweep").with_noise(spread, seed), range(992, 1089)
+        problems = recording.along("m", sides)
+        steps = breakdown.steps(problems, recording(Run("fixed", Case.of(problem)) for problem in problems))
+        assert {sides[step.after] for step in steps if step.is_drop} <= {1025}
+        assert steps[1024 - 992].is_drop or (spread > 0.1 and steps[1024 - 992].kept.outcome == "too noisy")
+        said = sweep.describe_curve("the kernel", [1.0], steps[:30], "measured")
+        assert ("No step falls" in said) != ("too noisy" in said)
+        assert spread == 0.03 or ("too noisy" in said) == (spread > 0.03)
 
 
 class CostModel:
@@ -85,8 +139,8 @@ class CostModel:
 def test_the_breakdown_recovers_planted_costs(launch):
     """1025³ is 81 tiles and 1024³ is 64, so each takes one wave. They have 33 and 32 K iterations."""
     model = CostModel(misaligned=0.3, conflicts=0.1, launch=launch, unexplained=0.05)
-    slow, fast = (breakdown.break_down(model, "fixed", GEMM.problem(size), model.tiling) for size in (1025, 1024))
-    _, data = loss_section(slow, fast, model.tiling)
+    slow, fast = (breakdown.break_down(model, Chain.of("fixed", GEMM.problem(n), model.tiling)) for n in (1025, 1024))
+    _, data = loss_section(slow, fast, model.tiling, "measured")
     parts = {part["cause"]: part for part in data["parts"]}
 
     useful = 2 * 1025**3 * model.SECONDS_PER_FLOP
@@ -111,8 +165,8 @@ def test_the_named_causes_explain_a_recorded_loss_and_noise_is_called_noise():
     section, data = Recording("1025", GEMM.problem(1025)).loss()
     parts = {part["cause"]: part for part in data["parts"]}
     assert abs(parts["remainder"]["loss"]) < 0.05 * data["loss_seconds"]
-    assert [cause for cause, part in parts.items() if part["within_noise"]] == ["stride conflicts", "remainder"]
-    assert "1025 columns need 9 tiles of 128; the last is 1/128 full" in section.parts[2]
+    assert [cause for cause, part in parts.items() if part["within_noise"]] == ["stride conflicts"]
+    assert "1025 columns need 9 tiles of 128; the last is 1/128 full" in section.parts[1]
 
 
 def test_a_sweep_has_one_drop_and_it_is_the_wave():
@@ -132,7 +186,7 @@ def test_a_vendors_drop_is_attributed_to_its_row_lengths():
     recording = Recording("n sweep in float16", GEMM.problem(1024, "float16"))
     drop = recording.drops("vendor", "n", range(1016, 1033))[1025]
     assert (drop.cause, drop.kept < 0.2) == ("misaligned row lengths", True)
-    found = breakdown.alignment_effects(recording, "vendor", recording.problem)
+    found = alignment.alignment_effects(recording, "vendor", recording.problem)
     assert {what: multiple.elements for what, multiple in found.items()} == {"leading dimensions": 8, "row lengths": 8}
 
 
@@ -171,8 +225,8 @@ def test_one_size(device, tuned, tmp_path):
     assert data["parts"][-1]["cause"] == "remainder"
     given = data["readings"]["fixed 65x65x65 float32, ld 65 65 65"][0]
     padded = data["readings"]["fixed 65x65x65 float32, ld 68 68 68"][0]
-    (alignment,) = (part for part in data["parts"] if part["cause"] == "misaligned rows")
-    assert (data["seconds"], alignment["here"]) == pytest.approx((given, given - padded))
+    (misaligned,) = (part for part in data["parts"] if part["cause"] == "misaligned rows")
+    assert (data["seconds"], misaligned["here"]) == pytest.approx((given, given - padded))
     assert any(cure["cure"].startswith("pad to lda=68") for cure in data["cures"])
     assert "why &lt;b&gt;.html" in page.read_text()
     assert not tuned.exists()
@@ -181,8 +235,47 @@ def test_one_size(device, tuned, tmp_path):
 def test_without_a_vendor_and_without_time_the_other_curves_still_span_the_sweep(device, tuned, monkeypatch):
     monkeypatch.setattr(type(GEMM), "libraries", lambda family, harness: iter(()))
     findings = sweep.explain_sweep(Setup(GEMM, device, tuned), GEMM.problem(64), "m", range(32, 96), {}, budget=1e-3)
-    *notes, chart = findings.sections[0].parts
+    (_, chart), notes = (section.parts for section in findings.sections[:2])
     assert isinstance(chart, Chart)
     assert [line.name for line in chart.series] == ["fixed kernel", "our dispatch", "fixed kernel, predicted"]
-    assert chart.series[0].x == [32, 33, 64, 65]
+    assert chart.series[0].x == [32, 33, 64, 65] and all(chart.series[0].noise)
     assert "4 of 64 sizes were timed" in notes[0] and "No vendor's library" in notes[-1]
+
+
+def test_a_size_is_explained_for_a_card_that_is_not_here(tmp_path):
+    said = " ".join(
+        cli("explain", "gemm", "--size", 1025, "--target", "h100", "--plot", tmp_path / "a.svg").stdout.split()
+    )
+    assert "a prediction" in said and "The main cause is the unfilled last wave" in said and "(measured)" not in said
+    assert "The last wave keeps" in (tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_target_has_a_lesson(name, tuned):
+    for sizes in (None, ("m", range(1020, 1030))):
+        findings = predict_gemm([name], tuned, GEMM.problem(1025), sizes)
+        assert "(predicted)" in findings.sections[0].parts[0] or findings.sections[0].parts[0] == "No curve has a drop."
+        assert list(findings.data["predicted"]) == [name]
+
+
+def test_a_drop_of_dispatch_is_put_down_to_its_other_passes():
+    data = cli_json("explain", "gemm", "--sweep", "m=1020:1030", "--target", "h100")["predicted"]["h100"]
+    causes = {drop["curve"]: drop["cause"] for drop in data["drops"] if drop["at"] == 1025}
+    assert causes == {"fixed": "unfilled last wave", "dispatch": "the pass that adds split-K's parts"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "limit", "least_gain", "most_gain"), [(4, "memory", 2, 4), (8192, "arithmetic", 0.5, 1.1)]
+)
+def test_a_layer_is_told_its_limit_and_the_gain_from_fewer_bits(tuned, rows, limit, least_gain, most_gain):
+    findings = predict_gemm(["h100"], tuned, GEMM.problem((rows, 4096, 4096), "bfloat16", weights=True))
+    layer = findings.data["predicted"]["h100"]["layer"]
+    times = layer["predicted_seconds"]
+    assert layer["limit"] == limit and least_gain < times["bfloat16, as given"] / times["int4 weights"] < most_gain
+    assert ("Memory is the limit" in findings.sections[0].parts[0]) == (limit == "memory")
+
+
+def test_experiments_that_found_nothing_are_shown_when_asked_for():
+    arguments = ("explain", "gemm", "--size", "1025x1024x1024", "--target", "h100")
+    assert "store A and B as row,col" not in cli(*arguments).stdout
+    assert "store A and B as row,col" in cli(*arguments, "--all").stdout

@@ -1,5 +1,8 @@
 """The explanations of FFTs, similarity and searches. Their reasoning is tested on written-out timings."""
 
+import itertools
+import time
+
 import msgspec
 import pytest
 from support import store
@@ -18,6 +21,7 @@ from autotune.study.explain.comparison import NO_TIME, Candidate, compared, time
 from autotune.study.explain.resources import Resources, idle_lanes, occupancy, resources
 from autotune.study.findings import Chart, Findings
 from autotune.study.measure import Setup
+from autotune.study.outcomes import FIRST_ROUNDS, sample
 
 H100, ARC = target("h100"), target("arc-a750")
 PTXAS = """ptxas info    : Compiling entry function 'pass1' for 'sm_90a'
@@ -36,11 +40,20 @@ def text(*sections):
     return " ".join(part for section in sections for part in section.parts if isinstance(part, str))
 
 
-def test_a_difference_must_pass_the_floor_and_the_spread(cpu):
-    assert compared(H100, steady(1.01), steady(1)) == "within the noise"
+def test_a_comparison_has_three_outcomes(cpu):
+    assert compared(H100, steady(1.01), steady(1)) == "no difference to within 5%"
     assert compared(H100, steady(1.04), steady(1)) == "1.04 times as slow"
-    assert compared(cpu, steady(1.04), steady(1)) == "within the noise"
-    assert compared(H100, Timing([0.7, 0.8, 0.9, 1.0, 1.1]), steady(1)) == "within the noise"
+    assert compared(cpu, steady(1.04), steady(1)) == "no difference to within 11%"
+    assert compared(H100, Timing([0.7, 0.8, 0.9, 1.0, 1.1]), steady(1)) == "too noisy to tell (0.85x to 1.45x)"
+
+
+def test_noisy_times_are_sampled_until_the_deadline():
+    def counts(timers, seconds):
+        return [len(timing.samples) for timing in sample(H100, timers, time.monotonic() + seconds)]
+
+    settling = itertools.chain([1.0, 2.0] * 4, itertools.repeat(1.0))
+    assert counts([lambda: 1.0], 600) == counts([itertools.cycle([1.0, 2.0]).__next__], 0) == [FIRST_ROUNDS]
+    assert FIRST_ROUNDS < counts([settling.__next__], 600)[0] < 40
 
 
 def test_only_optional_candidates_are_dropped(device):
@@ -141,7 +154,7 @@ def test_the_nearest_faster_length_is_faster_beyond_the_noise():
 def test_two_passes_at_a_copys_rate_have_half_the_bandwidth():
     said = text(fft.memory_section(H100, timed(65536, "32x8+16x16", 2e-3), steady(1e-3)))
     assert "2 passes" in said and "50% of the measured bandwidth" in said and "100% of the copy's" in said
-    assert "within the noise" in text(fft.memory_section(H100, timed(256, "16x16", 1.01e-3), steady(1e-3)))
+    assert "no difference to within" in text(fft.memory_section(H100, timed(256, "16x16", 1.01e-3), steady(1e-3)))
 
 
 def walks(times):
@@ -157,17 +170,17 @@ def test_the_common_setting_is_tested_one_parameter_at_a_time():
     said = similarity.about_common_setting(H100, sweep)
     assert "50% of its warp's 32 lanes idle" in said and "holds 6 of them, limited by shared memory: 9%" in said
     assert "Use block=128 shared_rows=512 instead: it is 10.00 times as fast" in said
-    assert "only block=16, dispatch's choice is 2.00 times as slow" in said
-    assert "only shared_rows=4096, dispatch's choice is within the noise" in said
+    assert "only block=16, against dispatch's choice: 2.00 times as slow" in said
+    assert "only shared_rows=4096, against dispatch's choice: no difference to within 5%" in said
     assert "No other setting" in similarity.advice(H100, sweep)
-    by_threads, by_shared = similarity.charts(sweep)
+    by_threads, by_shared = similarity.charts(H100, sweep)
     assert [curve.x for curve in by_threads.series] == [[16, 128, 256], [16, 128]]
     assert [curve.x for curve in by_shared.series] == [[4, 32], [4, 32]]
 
 
 def test_the_common_setting_is_recommended_where_it_is_fastest(cpu):
     sweep = walks({(128, 512): 2.0, (16, 4096): 1.0})
-    assert "is no faster beyond the noise" in similarity.about_common_setting(cpu, sweep)
+    assert "No other setting that was timed is faster" in similarity.about_common_setting(cpu, sweep)
     said = text(similarity.sweep_section(cpu, "The walk", [], sweep))
     assert "block=16 shared_rows=4096 it is 2.00 times as fast" in said and "do not apply as on a GPU" in said
 
@@ -182,15 +195,18 @@ def test_parameters_are_ranked_by_the_best_time_at_each_value():
     assert [(effect.parameter, effect.ratio) for effect in found] == [("tile", 3), ("variant", 2), ("depth", 1.01)]
     section = tuning.importance_section(H100, records, "")
     assert "`tile` mattered most" in text(section) and "trial 3 was the first" in text(section)
-    assert section.parts[1].rows[-1][:2] == ("depth", "within the noise")
+    assert section.parts[1].rows[-1][:2] == ("depth", "under 1.03")
     assert section.parts[-1].series[1].y == [9000, 3000, 1010, 1000, 1000]
     assert text(tuning.importance_section(H100, records[-2:], "autotune gemm")).endswith(": autotune gemm")
 
 
 def test_the_lower_roof_is_named():
     roof = roofline.Roofline(1e12, 10**9, 0.04, 50e12, False, 1e-3, None, 0.015)
-    assert "is arithmetic, and the kernel reaches 50%" in text(roofline.roofline_section(roof, {}))
-    assert "the copy, and the kernel is within" in text(roofline.roofline_section(roof._replace(copy_seconds=0.04), {}))
+    assert "is arithmetic. The kernel reaches 50%" in text(roofline.roofline_section(roof, {}))
+    at_roof = roof._replace(copy_seconds=0.04)
+    assert "no difference to within" in (said := text(roofline.roofline_section(at_roof, {}))) and "the copy." in said
+    said = text(roofline.roofline_section(at_roof._replace(seconds=0.3, noise=9), {}))
+    assert "too noisy to tell" in said and "no difference" not in said
     assert "nominal, not measured" in text(roofline.roofline_section(roof._replace(nominal=True), {}))
 
 

@@ -22,9 +22,11 @@ def explain(
     sweep: Annotated[str | None, typer.Option(help="For gemm: move m, n, k or all, as in m=992:1088.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", help="For gemm: name the fixed kernel.")] = None,
     targets: Annotated[
-        list[str] | None, typer.Option("--target", help="For similarity: predict for a card that need not be here.")
+        list[str] | None,
+        typer.Option("--target", help="For gemm and similarity: predict for a card that need not be here."),
     ] = None,
     budget: Annotated[float, typer.Option(help="Wall seconds for the experiments.")] = 60,
+    everything: Annotated[bool, typer.Option("--all", help="Also list the experiments that found nothing.")] = False,
     plot: reporting.PlotOption = None,
     report: reporting.ReportOption = None,
     run: o.LocalOptions,
@@ -36,8 +38,8 @@ def explain(
         raise InputError(f"the budget must be above zero, and finite; got {budget}")
     if (sweep is not None or pins) and not commands.explains_sweeps:
         raise InputError(f"--sweep and --set are for {families_with('explains_sweeps')}")
-    if targets and (run.device or not commands.explain_targets):
-        raise InputError(f"--target is for {families_with('explain_targets')}, and takes the place of --device")
+    if targets and (run.device or not commands.explains_targets):
+        raise InputError(f"--target is for {families_with('explains_targets')}, and takes the place of --device")
     extras: dict[str, Any] = {"pins": pins} if pins else {}
     if sweep is not None:
         extras["sweep"] = parse_sweep(sweep)
@@ -45,11 +47,13 @@ def explain(
     kernel_family, (problem, *others), _ = commands.workload(options)
     if others:
         raise InputError(f"explain takes one size, and got {len(others) + 1:,}; for gemm, --sweep takes a range")
-    if targets and commands.explain_targets:
-        device, findings = None, commands.explain_targets(targets, problem)
+    if targets:
+        device, findings = None, commands.explain_target(targets, run.root, problem, **extras)
     else:
         device = kernel_family.select(run.device)
         kernel_family.require(device, problem)
         require_memory(device, problem.array_bytes)
         findings = commands.explain(Setup(kernel_family, device, run.root), problem, deadline, **extras)
-    reporting.present(findings, device, as_json=run.as_json, plot=plot, report=report)
+    reporting.present(
+        findings if everything else findings.without_quiet_rows(), device, as_json=run.as_json, plot=plot, report=report
+    )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
 
@@ -44,7 +45,7 @@ class FamilyCommands:
     explains_sweeps: ClassVar[bool] = False  # whether `explain` below also takes `sweep` and `pins`
     exports_epilogues: ClassVar[bool] = False  # whether `export` below also takes `fusions`
     exports_blas: ClassVar[bool] = False  # whether it also takes `blas`
-    explain_targets: Callable[[Sequence[str], Any], Findings] | None = None  # implements `explain --target`
+    explains_targets: ClassVar[bool] = False  # whether it has `explain_target` below
 
     def __init__(self, family: Family[Any]) -> None:
         self.family = family
@@ -83,6 +84,10 @@ class FamilyCommands:
 
     def explain(self, setup: Setup, problem: Any, deadline: float) -> Findings:
         raise InputError(f"`explain` has no experiments for {self.family.name}")
+
+    def explain_target(self, names: Sequence[str], root: Path, problem: Any) -> Findings:
+        """Predicts for cards that need not be here."""
+        raise NotImplementedError
 
     def export(self, setup: Setup, options: ProblemOptions) -> Contents:
         raise InputError(f"an export cannot take {self.family.name}")

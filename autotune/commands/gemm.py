@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from autotune.backends.device import Device
@@ -67,13 +68,21 @@ def _cells(row: Row, flag: str, texts: Sequence[str]) -> dict[str, Any]:
     return options | ({flag: _FLAGS[cell]} if cell else {})
 
 
+def _explainable(problem: GemmProblem) -> GemmProblem:
+    if problem.is_narrow:
+        raise InputError("`explain` takes neither quantized weights nor eight-bit products, which `bench` times")
+    if problem.is_complex:
+        raise InputError("`explain` does not take complex products, which `bench` times")
+    return problem
+
+
 class GemmCommands(FamilyCommands):
     gpu_sizes, cpu_sizes = "128:2048:128,3072,4096,8192", "256,512,1024"
     test_problems = tuple(GEMM.problem((131, 77, 259), dtype) for dtype in ("float32", "float16", "float64"))
     chart_axes = ChartAxes(lambda p: {"M": p.m, "N": p.n, "K": p.k, "batch": p.batch})
     shape_list = ShapeList(("m", "n", "k"), _OPTIONAL_COLUMNS, _row_problem)
     held_out = HeldOutRange(dimensions=3, min_side=16, max_gpu_side=8192, max_cpu_side=1024)
-    explains_sweeps = exports_epilogues = exports_blas = True
+    explains_sweeps = explains_targets = exports_epilogues = exports_blas = True
 
     @classmethod
     def tune(cls, search: SearchOptions, options: _Options, run: RunOptions) -> None:
@@ -113,11 +122,12 @@ class GemmCommands(FamilyCommands):
     def explain(self, setup: Setup, problem: GemmProblem, deadline: float, **options: Any) -> Findings:
         from autotune.study.explain.gemm import explain_gemm  # which imports Optuna and SciPy
 
-        if problem.is_narrow:
-            raise InputError("`explain` takes neither quantized weights nor eight-bit products, which `bench` times")
-        if problem.is_complex:
-            raise InputError("`explain` does not take complex products, which `bench` times")
-        return explain_gemm(setup, problem, deadline, **options)
+        return explain_gemm(setup, _explainable(problem), deadline, **options)
+
+    def explain_target(self, names: Sequence[str], root: Path, problem: GemmProblem, **options: Any) -> Findings:
+        from autotune.study.explain.gemm import predict_gemm
+
+        return predict_gemm(names, root, _explainable(problem), **options)
 
     def export(
         self, setup: Setup, options: ProblemOptions, fusions: Sequence[Fusion] = (), blas: bool = False

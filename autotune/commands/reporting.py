@@ -14,7 +14,7 @@ from autotune.backends.device import Device
 from autotune.commands import output
 from autotune.errors import InputError
 from autotune.paths import replace_file
-from autotune.study.findings import Bars, Chart, Findings, Table
+from autotune.study.findings import Findings, Picture, Table
 
 PlotOption = Annotated[Path | None, Option("--plot", metavar="FILE.png|.svg", help="Draw the main chart.")]
 ReportOption = Annotated[
@@ -64,17 +64,18 @@ def _summarize(findings: Findings, device: Device | None) -> None:
         if parts and section.title:
             print(f"\n{output.escaped(section.title)}\n{'-' * min(width, len(section.title))}", end="")
         for part in parts:
-            print()
+            if text := part.caption if isinstance(part, Table) else part:
+                print()
+                output.line(textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False))
             if isinstance(part, Table):
+                print()
                 output.print_table(part.header, part.rows, numbers=part.numbers)
-            else:
-                output.line(textwrap.fill(part, width, break_long_words=False, break_on_hyphens=False))
 
 
 def _plot(findings: Findings, path: Path) -> None:
     from autotune.study.charts import draw  # which imports Matplotlib
 
-    charts = [part for section in findings.sections for part in section.parts if isinstance(part, Chart | Bars)]
+    charts = [part for section in findings.sections for part in section.parts if isinstance(part, Picture)]
     if not charts:
         output.note(f"These results have no chart, so {path} was not written.")
         return

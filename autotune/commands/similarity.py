@@ -33,7 +33,7 @@ class SimilarityCommands(FamilyCommands):
     gpu_sizes, cpu_sizes = "4096", "1024"
     test_problems = (SIMILARITY.problem(67),)
     chart_axes = ChartAxes(lambda p: {"samples": p.samples}, "million pairs/s", lambda p: p.pairs / 1e6)
-    explain_targets = staticmethod(predict_walk)
+    explains_targets = True
 
     @classmethod
     def tune(cls, table: _Table = None, *, options: TreeFlags, search: SearchOptions, run: RunOptions) -> None:
@@ -62,6 +62,9 @@ class SimilarityCommands(FamilyCommands):
         from autotune.study.similarity_bench import bench_similarity  # which imports SciPy
 
         return bench_similarity(setup, output.track(problems))
+
+    def explain_target(self, names: Sequence[str], root: Path, problem: SimilarityProblem) -> Findings:
+        return predict_walk(names, problem)
 
     def explain(self, setup: Setup, problem: SimilarityProblem, deadline: float) -> Findings:
         return with_tuning_report(explain_similarity, setup, problem, deadline)

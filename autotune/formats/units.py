@@ -1,5 +1,7 @@
 """Formatting numbers, durations and byte counts for people."""
 
+from collections.abc import Sequence
+
 
 def format_number(value: float) -> str:
     """Format with three significant digits, or as an integer from 100 up."""
@@ -9,6 +11,12 @@ def format_number(value: float) -> str:
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
     return f"{format_number(seconds * scale)} {unit}"
+
+
+def durations(times: Sequence[float]) -> list[str]:
+    """Format the times of a table's column, all in the unit that suits the shortest."""
+    unit = duration(min(times, default=0)).split()[1]
+    return [f"{format_number(seconds * {'s': 1, 'ms': 1e3, 'us': 1e6}[unit])} {unit}" for seconds in times]
 
 
 def format_bytes(size: float) -> str:

@@ -182,6 +182,10 @@ class Plan:
             lines.append("  " + " ".join(f"{name}={int(number)}" for name, number in integers.items()))
         return lines
 
+    def launched(self, sizes: Mapping[str, int]) -> list[Launch]:
+        """The launches that have blocks at these sizes."""
+        return [launch for launch in self.launches if _evaluator(sizes)(launch.blocks)]
+
     def serves(self, sizes: Mapping[str, int]) -> bool:
         return bool(self._fits({**sizes, CHUNK.symbol: 0}))
 

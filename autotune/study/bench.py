@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from autotune.backends.device import Device
 from autotune.backends.interface import require_memory
 from autotune.kernels.harness import Peer, Timer
 from autotune.kernels.space import Config
 from autotune.search.builder import compile_plans
-from autotune.search.timing import interleave, with_cooldown
+from autotune.search.timing import Timing, interleave, with_cooldown
 from autotune.study.measure import Setup, launch_timer
+from autotune.study.outcomes import Measurement
 
 FindPeers = Callable[[Any], Iterable[Peer]]  # takes the family's harness
 HostCalls = Callable[[Setup, Any], tuple[list[Timer], float]]  # takes a problem, as `fft_peers.host_calls` does
@@ -26,9 +28,16 @@ class Timed(NamedTuple):
 
 @dataclass(frozen=True)
 class PeerResult:
-    seconds: float
+    seconds: float  # our time times `speedup`, so that the three agree however the load drifted
     speedup: float  # its time over ours: the median of the rounds' ratios
     error: float
+    noise: float = 0.0  # of `speedup`, relative
+
+    @classmethod
+    def of(cls, device: Device, theirs: Timing, ours: Timing, seconds: float, error: float) -> "PeerResult":
+        ratios = Timing([a / b for a, b in zip(theirs.samples, ours.samples, strict=True)])
+        speedup, noise = Measurement.of(device, ratios)
+        return cls(seconds * speedup, speedup, error, noise)
 
 
 @dataclass(frozen=True)
@@ -79,14 +88,16 @@ def bench(
     theirs = [with_cooldown(device, peer.timer) for peer in peers]
     seconds, rounds = _EFFORT[device.kind == "gpu"]
     timing, *timings = interleave([ours, *theirs], seconds if peers else 0, rounds)
-    results = {p.name: PeerResult(t.seconds, t.ratio(timing), p.error) for p, t in zip(peers, timings, strict=True)}
+    results = {
+        p.name: PeerResult.of(device, t, timing, timing.seconds, p.error) for p, t in zip(peers, timings, strict=True)
+    }
 
     with_copies = None
     if host_calls:
         calls, scipy_error = host_calls(setup, problem)
         alone, whole, scipy = interleave([ours, *(with_cooldown(device, call) for call in calls)], seconds, rounds)
-        with_copies = WithCopies(whole.seconds, scipy.ratio(whole))
-        results["SciPy"] = PeerResult(scipy.seconds, scipy.ratio(alone), scipy_error)
+        results["SciPy"] = PeerResult.of(device, scipy, alone, timing.seconds, scipy_error)
+        with_copies = WithCopies(results["SciPy"].seconds / scipy.ratio(whole), scipy.ratio(whole))
 
     tflops = family.work(problem).rates(timing.seconds).get("TFLOP/s")
     return Result(

@@ -10,6 +10,7 @@ from autotune.formats.units import duration
 from autotune.study.bench import PeerResult, Result, WithCopies
 from autotune.study.findings import Bars, Chart, Findings, Section, Series, Table
 from autotune.study.measure import Setup
+from autotune.study.outcomes import Ratio
 
 _MIN_CURVE_POINTS = 4
 
@@ -62,7 +63,8 @@ def _table(results: Sequence[Result], peers: Sequence[str], *, as_rates: bool) -
         if not peer:
             return ""
         speed = f"{result.problem.flops / peer.seconds / 1e12:.3g}" if as_rates else duration(peer.seconds)
-        return f"{speed} ({peer.speedup:.2f}x)"
+        is_open = Ratio(peer.speedup, getattr(peer, "noise", 0)).outcome == "too noisy"
+        return f"{speed} ({peer.speedup:.2f}x{', too noisy to tell' * is_open})"
 
     copies = ["with copies (SciPy over it)"] if any(result.with_copies for result in results) else []
     rates = ["TFLOP/s", "of peak"] if all(result.tflops is not None for result in results) else []

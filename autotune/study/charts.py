@@ -16,7 +16,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, MultipleLo
 from numpy.typing import NDArray
 
 from autotune.study.chart_marks import place_marks
-from autotune.study.findings import Bars, Chart, Series
+from autotune.study.findings import Bars, Chart, Picture, Series, TilePicture
+from autotune.study.tile_picture import draw_tiles
 
 _WIDTH = 8.0  # inches
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")  # after Okabe and Ito
@@ -50,17 +51,20 @@ _STYLE = {
 
 
 @matplotlib.style.context(_STYLE, after_reset=True)
-def draw(chart: Chart | Bars, format: Literal["png", "svg"]) -> bytes:
+def draw(chart: Picture, format: Literal["png", "svg"]) -> bytes:
     file = io.BytesIO()
     lay_out(chart).savefig(file, format=format, dpi=160, metadata={"Date": None})
     return file.getvalue()
 
 
 @matplotlib.style.context(_STYLE, after_reset=True)
-def lay_out(chart: Chart | Bars) -> Figure:
-    height = 4.6 if isinstance(chart, Chart) else 1.5 + len(chart.labels) * (0.12 + 0.2 * len(chart.series))
+def lay_out(chart: Picture) -> Figure:
+    height = 1.5 + len(chart.labels) * (0.12 + 0.2 * len(chart.series)) if isinstance(chart, Bars) else 4.6
     figure = Figure(figsize=(_WIDTH, min(height, 100)), layout="constrained")
     figure.suptitle(textwrap.fill(chart.title, 72), x=0.014, ha="left")
+    if isinstance(chart, TilePicture):
+        draw_tiles(figure, chart)
+        return figure
     axes = figure.subplots()
     axes.set_xlabel(chart.x_label)
     legend = _curves(axes, chart) if isinstance(chart, Chart) else _bars(axes, chart)
@@ -79,6 +83,10 @@ def _curves(axes: Axes, chart: Chart) -> list[tuple[str, Artist]]:
     legend: list[tuple[str, Artist]] = [
         (series.name, axes.plot(series.x, series.y, **_line_style(series, indices))[0]) for series in chart.series
     ]
+    for series, line in zip(chart.series, list(axes.lines), strict=True):
+        if series.noise:
+            y, factor = np.array(series.y), 1 + np.array(series.noise)
+            axes.vlines(series.x, y / factor, y * factor, line.get_color(), linewidth=0.8, alpha=0.5)
     axes.set_ylabel(chart.y_label)
     axes.grid(axis="both" if chart.log_x else "y")
     axes.margins(x=0.025, y=0.16 if chart.marks else 0.06)
@@ -139,7 +147,12 @@ def _bars(axes: Axes, bars: Bars) -> list[tuple[str, Artist]]:
             hatch=_HATCHES[index % len(_HATCHES)],
             edgecolor="white",
             linewidth=0.6,
+            xerr=bars.errors if bars.errors and not index else None,
+            error_kw={"ecolor": "#222222", "elinewidth": 0.9, "capsize": 2.5},
         )
+        for patch, value, error in zip(drawn.patches, values, () if index else bars.errors, strict=False):
+            if abs(value) <= error:
+                patch.set(facecolor="white", edgecolor=_COLOURS[0], linewidth=0.9)
         axes.bar_label(drawn, [_number(value, 3) if np.isfinite(value) else "" for value in values], padding=3, size=9)
         legend += [(name, patch) for patch in drawn.patches[:1]]
     axes.set_yticks(range(len(bars.labels)), [textwrap.fill(label, 38) for label in bars.labels])

@@ -7,7 +7,7 @@ import jinja2
 from autotune.backends.device import Device
 from autotune.paths import resource
 from autotune.study.charts import draw
-from autotune.study.findings import Bars, Chart, Findings, Table
+from autotune.study.findings import Findings, Picture, Table
 
 
 def page(findings: Findings, device: Device | None, command: str) -> bytes:
@@ -24,5 +24,5 @@ def page(findings: Findings, device: Device | None, command: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def _data_url(chart: Chart | Bars) -> str:
+def _data_url(chart: Picture) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(draw(chart, "svg")).decode()

@@ -62,7 +62,7 @@ def _measure(setup: Setup, problem: SimilarityProblem) -> list[Measurement]:
             seconds=timing.seconds,
             spread=timing.spread,
             pairs_per_second=candidate.pairs / timing.seconds,
-            over_baseline=timings[0].ratio(timing) * candidate.pairs / candidates[0].pairs,
+            over_baseline=timings[0].seconds / timing.seconds * candidate.pairs / candidates[0].pairs,
             error=candidate.error,
             origin=choice.origin if (choice := choices.get(candidate.name)) else "",
             config=choice.config if choice else {},

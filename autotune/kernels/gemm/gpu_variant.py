@@ -138,7 +138,7 @@ class GpuVariant(GemmVariant):
         memory = self._memory_seconds(shape, s)
         with_pdl = Waves.pdl_launch * minimum(1, s.work_items / processors) + Waves.pdl_crowded * crowded
         launch = (Waves.launch + where(self.early_start, with_pdl, Waves.plain_launch)) * Gpu.launch_seconds
-        reduction = where(s.split_tiles > 0, self._reduction_seconds(shape, s), 0)
+        reduction = self.reduction_seconds(shape)
         both = maximum(compute, memory) + Waves.memory_overlap * minimum(compute, memory)
         return launch + maximum(both, self.stream_k * self._unshared_seconds(shape, s)) + reduction
 
@@ -157,13 +157,14 @@ class GpuVariant(GemmVariant):
         cold = 1.0 * itemsize * batch * k * n if self.problem.weights else 0
         return maximum(where(footprint > Gpu.l2_bytes, footprint, cold), through_l2) / self.device.bandwidth
 
-    def _reduction_seconds(self, shape: Shape, s: TileSchedule) -> Number:
+    def reduction_seconds(self, shape: Shape) -> Number:
+        s = self.schedule(shape)
         inside = Waves.reduce_inside * shape.m * shape.n / (s.tiles_m * s.tiles_n)
         area = inside + Waves.reduce_tile * self.tile[0] * self.tile[1]
         traffic = self.acc_size * area * (s.ranges + s.split_tiles * (Waves.reduce_store + self.stream_k))
         launch = Waves.reduce_launch - Waves.reduce_pdl * self.early_start
         launch = launch + Waves.reduce_part * s.k_iters / s.range_iters
-        return launch * Gpu.launch_seconds + traffic / self.device.bandwidth
+        return where(s.split_tiles > 0, launch * Gpu.launch_seconds + traffic / self.device.bandwidth, 0)
 
     @property
     def pdl_arguments(self) -> Arguments:

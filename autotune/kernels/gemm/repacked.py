@@ -26,11 +26,14 @@ class Repacked(Tiled):
         reuse = [x.extent((shape.n, shape.m)) for x in self.packed] or [0]
         return super().suits_shape(shape) & (minimum(*reuse) >= _LEAST_REUSE)
 
-    def seconds(self, shape: Shape) -> Number:
+    def packing_seconds(self, shape: Shape) -> Number:
         elements = 1.0 * shape.batch * shape.k * sum(x.extent(shape) for x in self.packed)
         launch = Packing.transpose_launch * Gpu.launch_seconds * bool(self.packed)
         copying = Packing.transpose_traffic * elements * self.problem.itemsize / self.device.bandwidth
-        return launch + copying + super().seconds(shape)
+        return launch + copying
+
+    def seconds(self, shape: Shape) -> Number:
+        return self.packing_seconds(shape) + super().seconds(shape)
 
     def plan(self) -> Plan:
         if not self.packed:

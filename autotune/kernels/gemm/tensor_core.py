@@ -6,6 +6,7 @@ from typing import ClassVar
 from autotune.backends.device import Device
 from autotune.kernels.expr import Number
 from autotune.kernels.gemm.gpu_variant import GpuVariant
+from autotune.kernels.gemm.operand import Shape
 from autotune.kernels.gemm.packing import Packing
 from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.gemm.quantization import E4M3, E5M2
@@ -55,6 +56,9 @@ class TensorCoreVariant(GpuVariant):
         """The time that one SM's tensor cores take at their peak for that many of the problem's multiply-adds."""
         flops = 2.0 * products * (3 if self.split_precision else 1)
         return flops * self.device.units / self.device.peak(self.a.dtype, tensor_cores=True)
+
+    def packing_seconds(self, shape: Shape) -> Number:
+        return self.packing.seconds(shape)
 
     def with_packing(self, mainloop: Launch, guard: Number = True) -> Plan:
         launches = [*self.packing.launches(self.pdl_arguments), mainloop]

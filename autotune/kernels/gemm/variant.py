@@ -63,6 +63,14 @@ class GemmVariant(Variant):
     def seconds(self, shape: Shape) -> Number:
         """The cost model: a number for a shape of numbers, and an expression for `ANY_SHAPE`."""
 
+    def packing_seconds(self, shape: Shape) -> Number:
+        """The part of `seconds` that goes to passes before the mainloop."""
+        return 0.0
+
+    def reduction_seconds(self, shape: Shape) -> Number:
+        """The part of `seconds` that goes to the pass that adds split-K's parts."""
+        return 0.0
+
     def suits_shape(self, shape: Shape) -> Number:
         return True
 

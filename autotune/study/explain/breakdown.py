@@ -2,7 +2,7 @@
 
     as given → rows aligned → strides staggered → whole tiles → whole waves, and a product too small to take time
 
-A closed-source library's tiles are unknown. Its chain is
+Dispatch's choice first loses its other passes, and is then held fixed. A closed-source library's tiles are unknown:
 
     as given → rows aligned → row lengths aligned too → strides staggered → sides that any usual tile divides
 
@@ -10,74 +10,113 @@ Costs are in seconds per flop, so that two sizes can be compared. Nothing here t
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from autotune.kernels.expr import round_up
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.study.explain.cases import Case, Tiling, aligned, contiguous_sides, staggered, whole_vectors
-from autotune.study.explain.experiments import Measurement, Run, Runner
+from autotune.study.explain.cases import Case, Tiling, aligned, staggered, whole_vectors
+from autotune.study.explain.experiments import Pass, Run, Runner
+from autotune.study.outcomes import WIDEST_BOUND, Measurement, Outcome, Ratio
 
 Measure = Callable[[Iterable[Run]], list[Measurement | None]]
 ALIGNMENT, STRIDES, PADDING, WAVE = "misaligned rows", "stride conflicts", "edge tiles", "unfilled last wave"
 LAUNCH, REMAINDER = "launch overhead", "remainder"
 LENGTHS, QUANTIZATION = "misaligned row lengths", "tiles or waves"  # for a closed-source library
+PASSES: dict[Pass, str] = {"reduction": "the pass that adds split-K's parts", "packing": "a repacking pass"}
+OTHER_TILE = "a less efficient tile"  # in place of the remainder, where dispatch has changed the tile
 MIN_DROP = 0.05
-MULTIPLES = (1, 2, 4, 8, 16, 32)  # elements
 _TYPICAL_TILING = Tiling(128, 128, 32, 0)
+
+
+class Chain(NamedTuple):
+    given: Run
+    steps: dict[str, Run]  # by the cause that each removes
+    tiling: Tiling | None  # None for a closed-source library
+    tiny: list[Run]  # the one for the launch overhead, if that is tested
+
+    @classmethod
+    def of(
+        cls,
+        runner: Runner,
+        problem: GemmProblem,
+        tiling: Tiling | None,
+        passes: Sequence[Pass] = (),
+        *,
+        strides: bool = True,
+    ) -> "Chain":
+        given = Case.of(problem)
+        cases = {ALIGNMENT: aligned(problem)}
+        if tiling:
+            cases |= {STRIDES: staggered(problem)} if strides else {}
+            cases |= {PADDING: tiling.whole_tiles(problem), WAVE: tiling.whole_waves(problem)}
+        else:
+            whole = whole_vectors(problem)
+            cases |= {
+                LENGTHS: whole,
+                STRIDES: staggered(whole.problem),
+                QUANTIZATION: _TYPICAL_TILING.whole_tiles(problem),
+            }
+
+        def run(case: Case, without: Sequence[Pass] = passes) -> Run:
+            return Run(runner, case, given if runner == "dispatch" and case != given else None, tuple(without))
+
+        steps = {PASSES[name]: run(given, passes[: i + 1]) for i, name in enumerate(passes)}
+        steps |= {cause: run(case) for cause, case in cases.items()}
+        return cls(run(given, ()), steps, tiling, [run(tiling.smallest(problem))] if tiling else [])
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.given, *self.steps.values(), *self.tiny]
 
 
 class Experiment(NamedTuple):
     cause: str
-    before: Case
     after: Case
     cost: float  # seconds per flop
-    gain: float  # the rate after, over the rate before
-    noise: float
-
-    @property
-    def significant(self) -> bool:
-        return abs(self.gain - 1) > self.noise
+    error: float  # the most by which that may be wrong
+    gain: Ratio  # the rate after, over the rate before
 
 
 class Breakdown(NamedTuple):
     problem: GemmProblem
-    seconds: float
-    noise: float
+    tiling: Tiling | None
+    whole: Measurement
     experiments: dict[str, Experiment]
-    launch: float  # seconds
+    launch: Measurement
+    rest: Measurement  # the seconds per flop at the end of the chain
 
     @property
-    def cost(self) -> float:
-        return self.seconds / self.problem.flops
+    def cost(self) -> Measurement:
+        return _per_flop(self.whole, self.problem)
 
-    def cost_of(self, cause: str) -> float:
-        """Launch overhead is taken at the end of the chain, because the experiments before have had their share."""
+    def share_of(self, cause: str) -> tuple[float, float]:
+        """A cause's seconds per flop, and their error. The launch counts at the end of the chain, after the others."""
         if cause == LAUNCH:
-            return self.launch / [self.problem, *(e.after.problem for e in self.experiments.values())][-1].flops
-        return self.experiments[cause].cost if cause in self.experiments else 0.0
+            last = [self.problem, *(e.after.problem for e in self.experiments.values())][-1]
+            return self.launch.seconds / last.flops, self.launch.seconds * self.launch.noise / last.flops
+        return self.experiments[cause][2:4] if cause in self.experiments else (0.0, 0.0)
 
 
-def break_down(measure: Measure, runner: Runner, problem: GemmProblem, tiling: Tiling | None) -> Breakdown | None:
-    """Runs the chain of experiments. `tiling` is None for a closed-source library."""
-    chain = {ALIGNMENT: aligned(problem)}
-    if tiling:
-        chain |= {STRIDES: staggered(problem), PADDING: tiling.whole_tiles(problem), WAVE: tiling.whole_waves(problem)}
-    else:
-        whole = whole_vectors(problem)
-        chain |= {LENGTHS: whole, STRIDES: staggered(whole.problem), QUANTIZATION: _TYPICAL_TILING.whole_tiles(problem)}
-    cases = [Case.of(problem), *chain.values(), *([tiling.smallest(problem)] if tiling else [])]
-    first, *others = measure(Run(runner, case) for case in cases)
+def _per_flop(measurement: Measurement, problem: GemmProblem) -> Measurement:
+    return Measurement(measurement.seconds / problem.flops, measurement.noise)
+
+
+def break_down(measure: Measure, chain: Chain) -> Breakdown | None:
+    first, *others = measure(chain.runs)
     if not first:
         return None
-    experiments, before, previous = {}, cases[0], first
-    for (cause, after), current in zip(chain.items(), others, strict=False):
-        if current and after != before:
-            old, new = previous.seconds / before.problem.flops, current.seconds / after.problem.flops
-            experiments[cause] = Experiment(cause, before, after, old - new, old / new, previous.noise + current.noise)
-            before, previous = after, current
-    launch = others[-1].seconds if tiling and others[-1] else 0.0
-    return Breakdown(cases[0].problem, first.seconds, first.noise, experiments, launch)
+    problem = chain.given.case.problem
+    experiments, before, old = {}, chain.given, _per_flop(first, problem)
+    for (cause, run), found in zip(chain.steps.items(), others, strict=False):
+        if found and run != before:
+            new = _per_flop(found, run.case.problem)
+            gain = old.over(new)
+            # The cost exceeds this error exactly if the gain is a difference.
+            error = min(old.seconds, new.seconds) * gain.noise
+            experiments[cause] = Experiment(cause, run.case, old.seconds - new.seconds, error, gain)
+            before, old = run, new
+    launch = others[-1] if chain.tiny and others[-1] else Measurement(0.0, 0.0)
+    return Breakdown(problem, chain.tiling, first, experiments, launch, old)
 
 
 class Part(NamedTuple):
@@ -86,88 +125,71 @@ class Part(NamedTuple):
     cause: str
     here: float
     there: float
-    noise: float
+    noise: float  # the most by which the loss may be wrong
+    whole: float  # the time of the slow size
 
     @property
     def loss(self) -> float:
         return self.here - self.there
 
     @property
-    def significant(self) -> bool:
-        return abs(self.loss) > self.noise
+    def bound(self) -> float:
+        """The largest share of the whole time that the loss may be."""
+        return (abs(self.loss) + self.noise) / self.whole
+
+    @property
+    def outcome(self) -> Outcome:
+        if abs(self.loss) > self.noise + 1e-9 * self.whole:
+            return "different"
+        return "no difference" if self.bound <= WIDEST_BOUND else "too noisy"
+
+    @property
+    def is_loss(self) -> bool:
+        return self.outcome == "different" and self.loss > 0
 
 
-def split_loss(slow: Breakdown, fast: Breakdown) -> list[Part]:
-    """Splits the loss by cause. The last part is the remainder, which no experiment accounts for."""
-    flops, parts = slow.problem.flops, []
-    closed = [cause for cause in (LENGTHS, QUANTIZATION) if cause in slow.experiments | fast.experiments]
-    for cause in (PADDING, WAVE, ALIGNMENT, *closed, STRIDES, LAUNCH):
-        found = [(e.noise, size.cost) for size in (slow, fast) if (e := size.experiments.get(cause))]
-        noise = max((share * cost for share, cost in found), default=slow.noise * slow.cost) * flops
-        parts.append(Part(cause, slow.cost_of(cause) * flops, fast.cost_of(cause) * flops, noise))
-    here, there = slow.seconds - sum(p.here for p in parts), fast.cost * flops - sum(p.there for p in parts)
-    return [*parts, Part(REMAINDER, here, there, (slow.noise + fast.noise) * slow.seconds)]
+def split_loss(slow: Breakdown, fast: Breakdown | None) -> list[Part]:
+    """Splits the loss by cause, or without `fast` the time. The last part is what no experiment accounts for."""
+    flops, whole, parts = slow.problem.flops, slow.whole.seconds, []
+    sizes = [slow, fast] if fast else [slow]
+    tested = {cause for size in sizes for cause in size.experiments}
+    usual = (PADDING, WAVE, ALIGNMENT, LENGTHS, QUANTIZATION, STRIDES, *PASSES.values())
+    for cause in [*(cause for cause in usual if cause in tested), *([LAUNCH] if slow.tiling else [])]:
+        (here, error), (there, other_error) = slow.share_of(cause), fast.share_of(cause) if fast else (0.0, 0.0)
+        parts.append(Part(cause, here * flops, there * flops, (error + other_error) * flops, whole))
+    here = whole - sum(part.here for part in parts)
+    there = fast.cost.seconds * flops - sum(part.there for part in parts) if fast else 0.0
+    error = sum(size.rest.seconds * size.rest.noise + size.share_of(LAUNCH)[1] for size in sizes) * flops
+    has_other_tile = fast and slow.tiling and fast.tiling and slow.tiling[:2] != fast.tiling[:2]
+    return [*parts, Part(OTHER_TILE if has_other_tile else REMAINDER, here, there, error, whole)]
 
 
 def main_cause(slow: Breakdown, fast: Breakdown | None = None) -> str | None:
     """Names the main cause of the loss against `fast` or, without it, of all that the experiments won back.
 
-    The remainder is named only if it is twice the largest part that has a name.
+    The remainder is named only if it is twice the largest part that has a name, and no part is too noisy to tell.
     """
     if fast is None:
-        found = [e for e in slow.experiments.values() if e.significant and e.gain > 1 + MIN_DROP]
+        found = [e for e in slow.experiments.values() if e.gain.is_above and e.gain.value > 1 + MIN_DROP]
         return max(found, key=lambda e: e.cost).cause if found else None
-    *named, remainder = split_loss(slow, fast)
-    worst = max(named, key=lambda part: part.loss)
-    if worst.significant and worst.loss > max(0, remainder.loss / 2):
-        return worst.cause
-    return REMAINDER if remainder.significant and remainder.loss > 0 else None
+    parts = split_loss(slow, fast)
+    is_open = any(part.outcome == "too noisy" for part in parts)
+    losses = [part for part in parts if part.is_loss and not (part.cause == REMAINDER and is_open)]
+    return max(losses, key=lambda part: part.loss / (1 + (part.cause == REMAINDER))).cause if losses else None
 
 
-def drops(problems: list[GemmProblem], measurements: list[Measurement | None]) -> list[tuple[int, int]]:
-    """Returns the indices before and after each fall in throughput that is beyond the noise, the deepest first."""
-    known = [(i, problems[i].flops / m.seconds, m.noise) for i, m in enumerate(measurements) if m]
-    falls = [
-        (rate / old, before, after)
-        for (before, old, old_noise), (after, rate, noise) in itertools.pairwise(known)
-        if rate < old * (1 - max(MIN_DROP, 2 * (old_noise + noise)))
-    ]
-    return [(before, after) for _, before, after in sorted(falls)]
+class Step(NamedTuple):
+    """Two neighbours in a sweep, by their indices."""
 
-
-class AlignmentEffect(NamedTuple):
-    """The effect of misaligning a fast size's leading dimensions or row lengths."""
-
-    kept: dict[int, float]  # the fraction of the speed that is left at an odd multiple of so many elements
-    noise: float
+    before: int
+    after: int
+    kept: Ratio  # of the throughput
 
     @property
-    def elements(self) -> int:
-        """The multiple that best separates the slow cases from the fast ones, or 1 if none does."""
-        shares = list(self.kept.values())
-        steps = [(min(shares[at:]) - max(shares[:at]), elements) for at, elements in enumerate(self.kept) if at]
-        gain, elements = max(steps, default=(0, 1))
-        return elements if gain > max(MIN_DROP, 4 * self.noise) else 1
+    def is_drop(self) -> bool:
+        return self.kept.is_below and self.kept.value < 1 - MIN_DROP
 
 
-def alignment_effects(measure: Measure, runner: Runner, problem: GemmProblem) -> dict[str, AlignmentEffect]:
-    """Pads the rows at the same sizes, and shortens them at the same leading dimensions. Neither adds a tile."""
-    found = {}
-    sides = {name: round_up(side, 2 * MULTIPLES[-1]) for name, side in contiguous_sides(problem).items()}
-    whole = Case.of(problem, **sides)
-
-    def padded(shift: int) -> Case:
-        return Case.of(whole.problem, lambda length: length + shift)
-
-    def shortened(shift: int) -> Case:
-        return Case.of(problem, lambda length: length + shift, **{name: side - shift for name, side in sides.items()})
-
-    changes = {"leading dimensions": padded, "row lengths": shortened}
-    if problem.epilogue.is_gated:  # whose width must stay even
-        del changes["row lengths"]
-    for name, change in changes.items():
-        base, *changed = measure(Run(runner, change(shift)) for shift in (0, *MULTIPLES))
-        if base:
-            kept = {by: min(1, base.seconds / m.seconds) for by, m in zip(MULTIPLES, changed, strict=True) if m}
-            found[name] = AlignmentEffect(kept, base.noise)
-    return found
+def steps(problems: Sequence[GemmProblem], measurements: Sequence[Measurement | None]) -> list[Step]:
+    known = [(i, _per_flop(m, problems[i])) for i, m in enumerate(measurements) if m]
+    return [Step(before, after, old.over(new)) for (before, old), (after, new) in itertools.pairwise(known)]

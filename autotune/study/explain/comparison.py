@@ -12,12 +12,11 @@ from autotune.errors import CompileError, TooLargeError, WrongResultError
 from autotune.kernels.harness import Harness, Timer
 from autotune.kernels.plan import Plan
 from autotune.search.builder import Builder, require_built
-from autotune.search.timing import Timing, interleave
+from autotune.search.timing import Timing
 from autotune.study.measure import launch_timer
+from autotune.study.outcomes import FIRST_ROUNDS, Measurement, Ratio, percent_above, sample
 
 NO_TIME = "for lack of time, which a larger --budget gives"
-_ROUNDS = (3, 25)
-_MAX_SECONDS = 3.0  # for all the rounds
 
 
 class Candidate(NamedTuple):
@@ -44,7 +43,7 @@ def time_candidates(
     round_seconds = max_cost = 0.0  # of one round, and of the slowest candidate's preparation and samples
     with contextlib.closing(Builder(device)) as builder:
         for candidate, builds in [(c, builder.submit(c.plan.sources)) for c in (*required, *optional)]:
-            spare = deadline - time.monotonic() - _ROUNDS[0] * round_seconds - max_cost
+            spare = deadline - time.monotonic() - FIRST_ROUNDS * round_seconds - max_cost
             if candidate in optional and (spare < 0 or wait(builds, spare).not_done):
                 left_out[candidate.name] = NO_TIME
                 continue
@@ -59,11 +58,10 @@ def time_candidates(
                     raise
                 left_out[candidate.name] = "after a failure: " + str(error).partition("\n")[0]
                 continue
-            timers[candidate.name], sample = measure, time.monotonic() - prepared
-            round_seconds += sample
-            max_cost = max(max_cost, prepared - start + (1 + _ROUNDS[0]) * sample)
-    seconds = min(_MAX_SECONDS, deadline - time.monotonic() - round_seconds)
-    return dict(zip(timers, interleave(list(timers.values()), seconds, _ROUNDS), strict=True)), left_out
+            timers[candidate.name], seconds = measure, time.monotonic() - prepared
+            round_seconds += seconds
+            max_cost = max(max_cost, prepared - start + (1 + FIRST_ROUNDS) * seconds)
+    return dict(zip(timers, sample(device, list(timers.values()), deadline), strict=True)), left_out
 
 
 def omissions(left_out: dict[str, str]) -> list[str]:
@@ -74,16 +72,26 @@ def omissions(left_out: dict[str, str]) -> list[str]:
     ]
 
 
-def noise(device: Device, *timings: Timing) -> float:
-    """Returns the relative difference below which timings count as equal."""
-    return max([0.015 if device.kind == "gpu" else 0.05, *(timing.spread for timing in timings)])
+def speedup(device: Device, timing: Timing, other: Timing) -> Ratio:
+    """How many times as fast as the other it is."""
+    return Measurement.of(device, other).over(Measurement.of(device, timing))
 
 
 def faster(device: Device, timing: Timing, other: Timing) -> bool:
-    return other.ratio(timing) > 1 + noise(device, timing, other)
+    return speedup(device, timing, other).is_above
 
 
 def compared(device: Device, timing: Timing, other: Timing) -> str:
-    if faster(device, timing, other):
-        return f"{other.ratio(timing):.2f} times as fast"
-    return f"{timing.ratio(other):.2f} times as slow" if faster(device, other, timing) else "within the noise"
+    ratio = speedup(device, timing, other)
+    return ratio.or_else(
+        f"{ratio.value:.2f} times as fast" if ratio.value > 1 else f"{1 / ratio.value:.2f} times as slow"
+    )
+
+
+def none_faster(gains: Sequence[Ratio], subject: str) -> str:
+    """The sentence for candidates of which none is known to be faster. `subject` names one of them."""
+    if noisy := sum(gain.outcome == "too noisy" for gain in gains):
+        verb = "was" if noisy == 1 else "were"
+        return f"No {subject} is known to be faster, but {noisy} of {len(gains)} {verb} too noisy to tell."
+    bound = max((gain.high - 1 for gain in gains), default=0)
+    return f"No {subject} is faster" + (f", to within {percent_above(bound)}." if bound > 1e-9 else ".")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from autotune.backends.device import ITEMSIZE, Device
 from autotune.backends.interface import require_memory
 from autotune.errors import InputError
-from autotune.formats.units import duration, format_bytes, format_number
+from autotune.formats.units import duration, durations, format_bytes, format_number
 from autotune.kernels.fft.numbers import prime_factors, smooth_numbers
 from autotune.kernels.fft.passes import Pass, passes_of
 from autotune.kernels.fft.problem import MAX_LENGTH, FftProblem
@@ -22,10 +22,19 @@ from autotune.kernels.plan import Plan
 from autotune.kernels.space import Config
 from autotune.search.timing import Timing
 from autotune.study.explain import comparison
-from autotune.study.explain.comparison import Candidate, checked_timer, compared, faster, omissions
+from autotune.study.explain.comparison import (
+    Candidate,
+    checked_timer,
+    compared,
+    faster,
+    none_faster,
+    omissions,
+    speedup,
+)
 from autotune.study.explain.roofline import plain_copy
 from autotune.study.findings import Chart, Findings, Mark, Section, Series, Table
 from autotune.study.measure import Setup
+from autotune.study.outcomes import Measurement
 
 _PRIMES = (2, 3, 5, 7)
 _MAX_PADDING = 1.5  # factor on the length of an axis
@@ -64,6 +73,15 @@ def longer_problems(problem: FftProblem) -> list[FftProblem]:
     limits = [min(MAX_LENGTH, _MAX_PADDING * n) for n in problem.shape]
     near = (shape for shape in shapes if all(n <= limit for n, limit in zip(shape, limits, strict=True)))
     return [replace(problem, shape=shape) for shape in sorted(near, key=math.prod)]
+
+
+def power_of_two_below(problem: FftProblem) -> list[FftProblem]:
+    """The shape of the powers of two below, if it is another one, and near."""
+    shape = tuple(1 << n.bit_length() - 1 for n in problem.shape)
+    is_near = shape != problem.shape and all(
+        n <= _MAX_PADDING * below for n, below in zip(problem.shape, shape, strict=True)
+    )
+    return [replace(problem, shape=shape)] if is_near else []
 
 
 def factored(length: int) -> str:
@@ -105,6 +123,17 @@ def traffic(problem: FftProblem, pass_: Pass) -> int:
     return problem.batch * reals * ITEMSIZE[problem.real_dtype]
 
 
+def answer_section(device: Device, base: Timed, shorter: Sequence[Timed], nearest: Timed | None) -> Section:
+    times = f"A transform of {base.problem.size} takes {duration(base.per_transform)}"
+    for other in shorter:
+        times += f", and one of {other.problem.size} takes {duration(other.per_transform)}"
+        times += f": {compared(device, other.timing, base.timing)}"
+    cause = f"The time of {base.problem.size} depends on its factors, {'; '.join(map(factored, base.problem.shape))}"
+    if nearest:
+        cause += f", and padding it to {nearest.problem.size} makes it {compared(device, nearest.timing, base.timing)}"
+    return Section("The answer", [f"{times} (measured). {cause}."])
+
+
 def factors_section(base: Timed, command: str) -> Section:
     problem, schedule = base.problem, str(base.config["schedule"])
     rows = list(factor_rows(problem, schedule))
@@ -122,7 +151,7 @@ def factors_section(base: Timed, command: str) -> Section:
 def memory_section(device: Device, base: Timed, copy: Timing) -> Section:
     problem, count = base.problem, len(base.passes)
     copy_bytes, moved = sum(problem.array_bytes), [traffic(problem, pass_) for pass_ in base.passes]
-    share = copy.ratio(base.timing)
+    share = copy.seconds / base.timing.seconds
     text = [
         f"The kernel makes {count} {'passes' if count > 1 else 'pass'} over memory and takes "
         f"{duration(base.timing.seconds)} (measured). A plain copy of the same {format_bytes(copy_bytes)} "
@@ -133,10 +162,10 @@ def memory_section(device: Device, base: Timed, copy: Timing) -> Section:
     elif faster(device, base.timing, copy):
         text.append(f"The transform is {compared(device, base.timing, copy)} (measured), so the copy is no bound here.")
     else:
-        text.append("The difference is within the noise: the transform is as fast as a copy.")
+        text.append(f"The transform against the copy: {compared(device, base.timing, copy)}.")
     if copy_bytes / copy.seconds < device.bandwidth / 10:
         text.append("A copy this small is mostly launch overhead, which a larger batch would amortise.")
-    if count > 1:
+    if count > 1 and speedup(device, copy, base.timing).outcome != "too noisy":
         text.append(
             f"Its passes move {sum(moved) / copy_bytes:.1f} times the copy's bytes (predicted), "
             f"and so move them at {share * sum(moved) / copy_bytes:.0%} of the copy's measured rate."
@@ -158,7 +187,7 @@ def lengths_section(device: Device, base: Timed, longer: Sequence[Timed], left_o
         return Section(title, omissions(left_out) or ["No longer smooth length is near."])
     marked = {base.problem.size: base}
     if nearest := nearest_faster(device, base, longer):
-        best = min(longer, key=lambda other: other.timing.ratio(base.timing))
+        best = min(longer, key=lambda other: other.timing.seconds)
         text = [
             f"The nearest faster length of those timed is {nearest.problem.size}: "
             f"{duration(nearest.per_transform)} a transform against {duration(base.per_transform)}, "
@@ -170,7 +199,11 @@ def lengths_section(device: Device, base: Timed, longer: Sequence[Timed], left_o
             marked[best.problem.size] = best
         text.append("Padding with zeros suits a convolution, but moves a spectrum's bins; its own cost is not timed.")
     else:
-        text = [f"No longer length of those timed is faster than {base.problem.size} beyond the noise (measured)."]
+        text = [
+            none_faster(
+                [speedup(device, other.timing, base.timing) for other in longer], "longer length that was timed"
+            )
+        ]
     if base.origin == "exact" and any(other.origin != "exact" for other in longer):
         text.append("A length that is not tuned may yet gain from tuning.")
     results = [base, *longer]
@@ -181,17 +214,18 @@ def lengths_section(device: Device, base: Timed, longer: Sequence[Timed], left_o
             "; ".join(map(factored, timed.problem.shape)),
             _ORIGINS[timed.origin],
             str(len(timed.passes)),
-            duration(timed.per_transform),
+            time_text,
             compared(device, timed.timing, base.timing) if timed is not base else "",
         )
-        for timed in results
+        for timed, time_text in zip(results, durations([timed.per_transform for timed in results]), strict=True)
     ]
     points = [math.prod(timed.problem.shape) for timed in results]
+    noise = [Measurement.of(device, timed.timing).noise for timed in results]
     chart = Chart(
         f"{base.problem} and longer lengths",
         "length (points)",
         "time of a transform (µs)",
-        [Series("measured", points, [1e6 * timed.per_transform for timed in results], "points")],
+        [Series("measured", points, [1e6 * timed.per_transform for timed in results], "points", noise)],
         [Mark(math.prod(timed.problem.shape), 1e6 * timed.per_transform, size) for size, timed in marked.items()],
     )
     return Section(title, [" ".join(text), Table(header, rows, header[3:5]), chart, *omissions(left_out)])
@@ -202,7 +236,7 @@ def explain_fft(setup: Setup, problem: FftProblem, budget: float) -> Findings:
     arrays = [*problem.array_bytes] * 2  # the transform's operands and the copy's
     require_memory(device, arrays)
     choices, left_out = {problem: setup.choose(problem)}, {}
-    for other in longer_problems(problem):
+    for other in [*power_of_two_below(problem), *longer_problems(problem)]:
         try:
             if time.monotonic() > start + budget / 2:
                 left_out[other.size] = comparison.NO_TIME
@@ -221,9 +255,12 @@ def explain_fft(setup: Setup, problem: FftProblem, budget: float) -> Findings:
     ours, *others = (Candidate(p.size, c.plan, functools.partial(make_timer, p, c.plan)) for p, c in choices.items())
     required = [ours, plain_copy(harness, "copy", sum(problem.array_bytes))]
     timings, dropped = comparison.time_candidates(device, required, others, start + budget)
-    base, *longer = (Timed(p, c.config, c.origin, timings[p.size]) for p, c in choices.items() if p.size in timings)
+    base, *rest = (Timed(p, c.config, c.origin, timings[p.size]) for p, c in choices.items() if p.size in timings)
+    shorter = [other for other in rest if other.problem in power_of_two_below(problem)]
+    longer = rest[len(shorter) :]
     copy, nearest = timings["copy"], nearest_faster(device, base, longer)
     sections = [
+        answer_section(device, base, shorter, nearest),
         factors_section(base, setup.tuning_command(problem)),
         memory_section(device, base, copy),
         lengths_section(device, base, longer, dropped | left_out),
@@ -232,7 +269,8 @@ def explain_fft(setup: Setup, problem: FftProblem, budget: float) -> Findings:
         "factors": [prime_factors(n) for n in problem.shape],
         "passes": [{"pass": str(pass_), "predicted_bytes": traffic(problem, pass_)} for pass_ in base.passes],
         "copy": {"measured": {"seconds": copy.seconds, "spread": copy.spread}, "bytes": sum(problem.array_bytes)},
-        "share_of_measured_bandwidth": copy.ratio(base.timing),
+        "share_of_measured_bandwidth": copy.seconds / base.timing.seconds,
+        "shorter": [other.data for other in shorter],
         "longer": [other.data for other in longer],
         "nearest_faster": nearest and nearest.problem.shape,
         "left_out": dropped | left_out,

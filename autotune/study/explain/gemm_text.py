@@ -1,13 +1,10 @@
 """The sentences that a GEMM's explanations share."""
 
-from typing import Any
-
 from autotune.kernels.gemm.problem import GemmProblem
 from autotune.study.explain import breakdown
-from autotune.study.explain.breakdown import MULTIPLES, AlignmentEffect, Breakdown, Experiment, alignment_effects
+from autotune.study.explain.breakdown import Breakdown, Experiment
 from autotune.study.explain.cases import CACHE_LINE, Case, Tiling
-from autotune.study.explain.experiments import CaseTimer, Runner
-from autotune.study.findings import Section, Table
+from autotune.study.findings import Section
 
 _MAJOR = {True: "rows", False: "columns"}
 
@@ -18,10 +15,6 @@ def size(problem: GemmProblem) -> str:
 
 def micros(seconds: float) -> str:
     return f"{seconds * 1e6:z,.{1 if seconds < 1e-3 else 0}f} us"
-
-
-def gain(ratio: float, noise: float) -> str:
-    return "within the noise" if abs(ratio - 1) <= noise else f"{ratio:.2f}x"
 
 
 def padding(case: Case) -> str:
@@ -39,18 +32,21 @@ def change(experiment: Experiment) -> str:
         breakdown.QUANTIZATION: f"{size(after.problem)}, which usual tiles divide",
         breakdown.PADDING: f"{size(after.problem)}, in whole tiles",
         breakdown.WAVE: f"{size(after.problem)}, in fuller waves",
+        **dict.fromkeys(breakdown.PASSES.values(), "that pass left out"),
     }[experiment.cause]
 
 
 def evidence(experiment: Experiment) -> str:
-    return f"{change(experiment)}: {gain(experiment.gain, experiment.noise)}"
+    return f"{change(experiment)}: {experiment.gain}"
 
 
 def losses(slow: Breakdown, fast: Breakdown) -> str:
-    """Lists the parts of a loss that are beyond the noise, the largest first."""
+    """Lists the parts of a loss that are known to be one, the largest first."""
     parts = sorted(breakdown.split_loss(slow, fast), key=lambda part: -part.loss)
-    parts = [part for part in parts if part.significant and part.loss > 0]
+    parts = [part for part in parts if part.is_loss]
     shown = {cause: f" ({evidence(experiment)})" for cause, experiment in slow.experiments.items()}
+    if slow.tiling and fast.tiling:
+        shown[breakdown.OTHER_TILE] = f" ({slow.tiling.m}x{slow.tiling.n} in place of {fast.tiling.m}x{fast.tiling.n})"
     return "; ".join(f"{part.cause} {micros(part.loss)}{shown.get(part.cause, '')}" for part in parts)
 
 
@@ -86,28 +82,11 @@ def mechanism(cause: str, problem: GemmProblem, tiling: Tiling) -> str:
     return _edges(problem, tiling) if cause == breakdown.PADDING else _waves(problem, tiling)
 
 
-def _alignment_advice(name: str, found: dict[str, AlignmentEffect], itemsize: int) -> str:
-    advice = [
-        f"{what} should be multiples of {m.elements} ({m.elements * itemsize} bytes)"
-        + ("" if m.elements == 32 else " rather than of 32")
-        for what, m in found.items()
-        if m.elements > 1
-    ]
-    return f"For {name}, {'; '.join(advice) or 'the alignment of rows makes little difference'} (measured)."
-
-
-def multiples_section(timer: CaseTimer, fast: GemmProblem) -> tuple[Section, dict[str, Any]]:
-    runners: dict[str, Runner] = {"the fixed kernel": "fixed", timer.vendor or "": "vendor"}
-    found = {name: each for name, runner in runners.items() if (each := alignment_effects(timer, runner, fast))}
-    m, n, k, _ = timer.tiling
-    multiples = f"M is a multiple of {m} and N of {n}" + (f", and K of {k}" if k > 1 else "")
-    sentences = [f"The fixed kernel wastes nothing on edges when {multiples}."]
-    sentences += [_alignment_advice(name, each, fast.itemsize) for name, each in found.items()]
-    rows, data = [], dict[str, Any]()
-    for name, each in found.items():
-        data[name] = {what: {"elements": effect.elements, "kept": effect.kept} for what, effect in each.items()}
-        for what, (kept, _noise) in each.items():
-            rows.append((name, what, *(f"{kept[elements]:.0%}" if elements in kept else "" for elements in MULTIPLES)))
-    header = ("kernel", "changed", *(f"x{elements}" for elements in MULTIPLES))
-    legend = "The speed that a fast size keeps when one thing is changed to an odd multiple of so many elements:"
-    return Section("Which multiple matters", [*sentences, legend, Table(header, rows, header[2:])]), data
+_TERMS = (
+    "A tile is the part of the result, C, that one block of threads computes; it costs as much if only one of its "
+    "rows is inside C. A wave is the tiles that the device's compute units work on at once. A leading dimension (ld) "
+    "is the distance from one row in memory to the next. Throughput is useful operations a second. The fixed kernel "
+    "is one kernel that runs every size, and dispatch is what `autotune.gemm` runs. Split-K divides a tile's sum "
+    "among blocks."
+)
+TERMS = Section("Terms", [_TERMS])

@@ -15,9 +15,10 @@ from autotune.kernels.harness import Harness, Timer
 from autotune.kernels.plan import Argument, Integer, Launch, Plan, Pointer, Scalar
 from autotune.search.timing import calibrated_timer
 from autotune.store.dispatch import Choice
-from autotune.study.explain.comparison import Candidate, checked_timer, noise, omissions, time_candidates
+from autotune.study.explain.comparison import Candidate, checked_timer, omissions, time_candidates
 from autotune.study.findings import Bars, Chart, Mark, Section, Series
 from autotune.study.measure import Setup
+from autotune.study.outcomes import Measurement, Ratio
 
 _VECTOR_BYTES = 16
 _CHECKED = 1024  # words, at the end of a copy
@@ -34,11 +35,17 @@ class Roofline(NamedTuple):
     nominal: bool  # whether that rate is from a data sheet
     copy_seconds: float  # for the same traffic
     bandwidth: float | None  # beyond the cache
-    noise: float
+    noise: float  # of `share`
 
     @property
     def share(self) -> float:
         return max(self.flops / self.rate, self.copy_seconds) / self.seconds
+
+    def against(self, roof: str) -> str:
+        share = Ratio(self.share, self.noise)
+        if share.outcome == "different":
+            return f"The kernel reaches {self.share:.0%} of {roof}."
+        return f"The kernel against {roof}: {share}."
 
 
 def plain_copy(harness: Harness, name: str, traffic: int) -> Candidate:
@@ -121,7 +128,7 @@ def measure_roofline(
     nominal = isinstance(variant, TensorCoreVariant)
     loop, loop_flops = fma_loop(harness, _FMA, "float64" if choice.plan.dtype == "float64" else "float32")
     large = min(_UNCACHED_BYTES, device.memory_bytes // 4, device.allocation_bytes)
-    copied = min(traffic, large)  # beyond the cache, a copy's time grows as its bytes
+    copied = large if harness.cold else min(traffic, large)  # Beyond the cache, a copy's time grows as its bytes.
     prepare = functools.partial(checked_timer, harness, choice.plan, random_inputs=True)
     kernel = Candidate(_KERNEL, choice.plan, prepare)
     required = [kernel, plain_copy(harness, _COPY, copied), *([] if nominal else [loop])]
@@ -135,22 +142,23 @@ def measure_roofline(
         nominal=nominal,
         copy_seconds=timings[_COPY].seconds * traffic / copied,
         bandwidth=large / timings[_LARGE_COPY].seconds if _LARGE_COPY in timings else None,
-        noise=noise(device, *(timings[candidate.name] for candidate in required)),
+        noise=0,
     )
-    return roof, left_out
+    lower = _COPY if roof.copy_seconds > roof.flops / roof.rate else _FMA
+    found = {name: Measurement.of(device, timing) for name, timing in timings.items()}
+    return roof._replace(noise=found[_KERNEL].over(found.get(lower, Measurement(1, 0))).noise), left_out
 
 
 def _bandwidth_section(roof: Roofline, left_out: dict[str, str]) -> Section:
     achieved, copied = (roof.traffic / seconds / 1e9 for seconds in (roof.seconds, roof.copy_seconds))
-    verdict = (
-        "is within the noise of that" if abs(roof.share - 1) <= roof.noise else f"reaches {roof.share:.0%} of that"
-    )
     text = (
-        f"The kernel takes {duration(roof.seconds)}, which is {format_number(achieved)} GB/s for the "
-        f"{format_bytes(roof.traffic)} that it declares. A copy of as many reaches {format_number(copied)} GB/s "
-        f"(both measured), and the kernel {verdict}."
+        f"Timed beside its roofs, the kernel takes {duration(roof.seconds)}, which is {format_number(achieved)} "
+        f"GB/s for the {format_bytes(roof.traffic)} that it declares. A copy of as many reaches "
+        f"{format_number(copied)} GB/s (both measured). {roof.against('that')}"
     )
-    bars = Bars("Bandwidth", "GB/s", [_KERNEL, _COPY], {"measured": [achieved, copied]})
+    bars = Bars(
+        "Bandwidth", "GB/s", [_KERNEL, _COPY], {"measured": [achieved, copied]}, errors=[achieved * roof.noise, 0]
+    )
     return Section("The roofline", [text, bars, *omissions(left_out)])
 
 
@@ -160,8 +168,9 @@ def roofline_section(roof: Roofline, left_out: dict[str, str]) -> Section:
     intensity, achieved, copied = roof.flops / roof.traffic, roof.flops / roof.seconds, roof.traffic / roof.copy_seconds
     flat = "the tensor cores, nominal" if roof.nominal else "multiply-adds, measured"
     text = [
-        f"The kernel takes {duration(roof.seconds)}, which is {format_number(achieved / 1e9)} GFLOP/s (measured), "
-        f"with {format_number(intensity)} operations a byte if no byte moves twice (predicted).",
+        f"Timed beside its roofs, the kernel takes {duration(roof.seconds)}, which is "
+        f"{format_number(achieved / 1e9)} GFLOP/s (measured), with {format_number(intensity)} operations a byte "
+        "if no byte moves twice (predicted).",
         f"It runs on tensor cores, whose roof of {format_number(roof.rate / 1e9)} GFLOP/s is nominal, not measured."
         if roof.nominal
         else f"A loop of multiply-adds, of two FLOP each, reaches {format_number(roof.rate / 1e9)} GFLOP/s (measured).",
@@ -170,11 +179,8 @@ def roofline_section(roof: Roofline, left_out: dict[str, str]) -> Section:
         + " (measured).",
     ]
     lower = "arithmetic" if roof.rate < intensity * copied else "the copy"
-    if abs(roof.share - 1) <= roof.noise:
-        text.append(f"The lower roof is {lower}, and the kernel is within the noise of it.")
-    else:
-        text.append(f"The lower roof is {lower}, and the kernel reaches {roof.share:.0%} of it.")
-        text += ["So that roof is no bound for this kernel."] if roof.share > 1 else []
+    text += [f"The lower roof is {lower}.", roof.against("that roof")]
+    text += ["So it is no bound for this kernel."] if Ratio(roof.share, roof.noise).is_above else []
 
     slopes = {"a copy of the same bytes, measured": copied}
     slopes |= {"a copy beyond the cache, measured": roof.bandwidth} if roof.bandwidth else {}
@@ -183,8 +189,8 @@ def roofline_section(roof: Roofline, left_out: dict[str, str]) -> Section:
     series = [
         Series(flat, [min(ridges), right], [roof.rate / 1e9] * 2, "predicted" if roof.nominal else "line"),
         *(Series(name, [left, roof.rate / s], [left * s / 1e9, roof.rate / 1e9]) for name, s in slopes.items()),
-        Series("the kernel, measured", [intensity], [achieved / 1e9], "points"),
+        Series("the kernel, measured", [intensity], [achieved / 1e9], "points", [roof.noise]),
     ]
-    mark = Mark(intensity, achieved / 1e9, f"{roof.share:.0%} of the roof")
+    mark = Mark(intensity, achieved / 1e9, Ratio(roof.share, roof.noise).or_else(f"{roof.share:.0%} of the roof"))
     chart = Chart("Roofline", "intensity (FLOP/byte)", "rate (GFLOP/s)", series, [mark], log_x=True, log_y=True)
     return Section("The roofline", [" ".join(text), chart, *omissions(left_out)])

@@ -7,17 +7,26 @@ from typing import Any, NamedTuple, cast
 
 from autotune.backends.device import Device
 from autotune.backends.interface import require_memory
-from autotune.formats.units import duration, format_bytes
+from autotune.formats.units import duration, durations, format_bytes
 from autotune.kernels.similarity.family import Similarity
 from autotune.kernels.similarity.metrics import META_STORMS
 from autotune.kernels.similarity.problem import SimilarityProblem
 from autotune.kernels.space import Config, format_config
 from autotune.search.timing import Timing
 from autotune.study.explain import comparison
-from autotune.study.explain.comparison import Candidate, checked_timer, compared, faster, omissions
+from autotune.study.explain.comparison import (
+    Candidate,
+    checked_timer,
+    compared,
+    faster,
+    none_faster,
+    omissions,
+    speedup,
+)
 from autotune.study.explain.resources import Resources, idle_lanes, resources
 from autotune.study.findings import Chart, Findings, Mark, Section, Series, Table
 from autotune.study.measure import Setup
+from autotune.study.outcomes import Measurement
 
 COMMON_SETTING: Config = {"block": 16, "shared_rows": 4096}  # the setting in common use
 # For a variant, the parameter that sets its threads and the one that sets its shared memory.
@@ -78,14 +87,19 @@ def advice(device: Device, sweep: Sweep) -> str:
     if len(sweep.points) == 1:
         return opening
     if (best := recommended(device, sweep)) is chosen:
-        return f"{opening} No other setting of those timed is faster beyond the noise."
+        return f"{opening} {_none_faster(device, sweep, chosen)}"
     return f"{opening} With {best.name} it is {compared(device, best.timing, chosen.timing)} (measured)."
+
+
+def _none_faster(device: Device, sweep: Sweep, than: Point) -> str:
+    gains = [speedup(device, point.timing, than.timing) for point in sweep.points if point is not than]
+    return none_faster(gains, "other setting that was timed")
 
 
 def recommended(device: Device, sweep: Sweep) -> Point:
     chosen = sweep.points[0]
     better = (point for point in sweep.points if faster(device, point.timing, chosen.timing))
-    return min(better, key=lambda point: point.timing.ratio(chosen.timing), default=chosen)
+    return min(better, key=lambda point: point.timing.seconds, default=chosen)
 
 
 def about_common_setting(device: Device, sweep: Sweep) -> str:
@@ -102,44 +116,50 @@ def about_common_setting(device: Device, sweep: Sweep) -> str:
             text.append(f"A compute unit holds {held} of them, limited by {fit.limit}:")
             text.append(f"{fit.share:.0%} occupancy (predicted).")
     if not faster(device, best.timing, common.timing):
-        best = min(sweep.points, key=lambda point: point.timing.ratio(common.timing))
+        best = min(
+            sweep.points, key=lambda point: (not faster(device, point.timing, common.timing), point.timing.seconds)
+        )
     if not faster(device, best.timing, common.timing):
-        return " ".join([*text, "Here the best setting of those timed is no faster beyond the noise."])
+        return " ".join([*text, _none_faster(device, sweep, common)])
     text.append(f"Use {best.name} instead: it is {compared(device, best.timing, common.timing)} (measured).")
     for key, value in COMMON_SETTING.items():
         if (ablation := sweep.at({key: value})) and ablation is not chosen and ablation is not common:
             change = compared(device, ablation.timing, chosen.timing)
-            text.append(f"With only {key}={value}, dispatch's choice is {change} (measured).")
+            text.append(f"With only {key}={value}, against dispatch's choice: {change} (measured).")
     return " ".join(text)
 
 
 def table(device: Device, sweep: Sweep) -> Table:
     chosen, on_gpu = sweep.points[0], device.kind == "gpu"
+    points = sorted(sweep.points, key=lambda point: point.position)
     header = ["setting", "threads", "shared memory", "time (measured)", "against dispatch's"]
     rows = [
         [
             point.name,
             str(point.kernel.threads),
             format_bytes(point.kernel.shared_bytes),
-            duration(point.timing.seconds),
+            time_text,
             "dispatch's choice" if point is chosen else compared(device, point.timing, chosen.timing),
             *([f"{idle_lanes(device, point.kernel.threads):.0%}", point.kernel.occupancy_text] if on_gpu else []),
         ]
-        for point in sorted(sweep.points, key=lambda point: point.position)
+        for point, time_text in zip(points, durations([point.timing.seconds for point in points]), strict=True)
     ]
     predicted = ["idle lanes (predicted)", "occupancy (predicted), and its limit"] if on_gpu else []
     return Table(header + predicted, rows, header[1:4] + predicted[:1])
 
 
-def charts(sweep: Sweep) -> list[Chart]:
+def charts(device: Device, sweep: Sweep) -> list[Chart]:
     """Plot time against threads and against shared memory, with a curve through each centre."""
     chosen, drawn = sweep.points[0], []
     names = swept(chosen.config)
     for axis, (subject, unit) in enumerate([("block size", "threads"), ("shared memory", "KB")]):
         fixed, series = names[1 - axis], []
         for value in dict.fromkeys(centre.config[fixed] for centre in sweep.centres):
-            line = sorted((p.position[axis], 1e3 * p.timing.seconds) for p in sweep.points if p.config[fixed] == value)
-            series.append(Series(f"{fixed}={value}, measured", [x for x, _ in line], [y for _, y in line]))
+            line = sorted(
+                (p.position[axis], Measurement.of(device, p.timing)) for p in sweep.points if p.config[fixed] == value
+            )
+            x, y, noise = map(list, zip(*((x, 1e3 * m.seconds, m.noise) for x, m in line), strict=True))
+            series.append(Series(f"{fixed}={value}, measured", x, y, noise=noise))
         marks = [
             Mark(centre.position[axis], 1e3 * centre.timing.seconds, text)
             for centre, text in zip(sweep.centres, ("dispatch's choice", "the common setting"), strict=False)
@@ -151,7 +171,7 @@ def charts(sweep: Sweep) -> list[Chart]:
 
 
 def sweep_section(device: Device, title: str, opening: Sequence[str], sweep: Sweep) -> Section:
-    parts: list[str | Table | Chart] = [*opening, advice(device, sweep), table(device, sweep), *charts(sweep)]
+    parts: list[str | Table | Chart] = [*opening, advice(device, sweep), table(device, sweep), *charts(device, sweep)]
     if device.kind != "gpu":
         parts.append(
             "On a CPU, idle lanes and occupancy do not apply as on a GPU: a core runs one block at a time, "

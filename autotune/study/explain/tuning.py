@@ -9,11 +9,11 @@ from autotune.backends.device import Device
 from autotune.formats.units import duration, format_bytes
 from autotune.kernels.space import Config, Value, fingerprint, format_config
 from autotune.search.log import Record, TrialLog
-from autotune.study.explain.comparison import noise
 from autotune.study.explain.resources import Resources, resources
 from autotune.study.explain.roofline import measure_roofline, roofline_section
 from autotune.study.findings import Bars, Chart, Findings, Mark, Section, Series, Table
 from autotune.study.measure import Setup
+from autotune.study.outcomes import least_noise
 
 _MAX_VALUES = 6  # that are shown for a parameter
 _FAMILY_SHARE = 0.8  # of the budget, for the family's own sections
@@ -78,11 +78,11 @@ def _listed(values: Sequence[Best]) -> str:
 def importance_section(device: Device, records: Sequence[Record], command: str) -> Section:
     if not (trials := valid_trials(records)):
         return Section(_TITLE, [f"No search of this problem has logged a time here; to run one: {command}"])
-    best, found, within = min(trials, key=lambda trial: trial.seconds), importances(trials), 1 + noise(device)
+    best, found, within = min(trials, key=lambda trial: trial.seconds), importances(trials), 1 + 2 * least_noise(device)
     near = next(trial for trial in trials if trial.seconds <= best.seconds * within)
     text = [
         f"The log has {len(records)} trial{'s' * (len(records) > 1)}, {len(trials)} with a time. The best took "
-        f"{duration(best.seconds)} (measured), and trial {near.number} was the first within the noise of that."
+        f"{duration(best.seconds)} (measured), and trial {near.number} was the first within {within - 1:.0%} of that."
     ]
     parts: list[str | Table | Chart | Bars] = []
     if found and found[0].ratio > within:
@@ -92,7 +92,7 @@ def importance_section(device: Device, records: Sequence[Record], command: str) 
             f"as the best with {first.value} (measured)."
         )
     elif found:
-        text.append("No parameter made a difference beyond the noise.")
+        text.append(f"No parameter changed the best time by more than {within - 1:.0%}.")
     if found:
         if (variant := best.config["variant"]) != "own":
             text.append(f"Parameters are those of the variant `{variant}`.")
@@ -101,7 +101,7 @@ def importance_section(device: Device, records: Sequence[Record], command: str) 
         )
         header = ("parameter", "worst over best", "best time at each value (measured), and its trials")
         rows = [
-            (e.parameter, f"{e.ratio:.2f}" if e.ratio > within else "within the noise", _listed(e.values))
+            (e.parameter, f"{e.ratio:.2f}" if e.ratio > within else f"under {within:.2f}", _listed(e.values))
             for e in found
         ]
         costs = {"measured": [100 * (e.ratio - 1) for e in found]}
