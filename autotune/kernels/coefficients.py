@@ -214,23 +214,23 @@ class WeightOnly:
 class WeightOnlyMma:
     """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 
-    decode = 23.8  # an SM's cycles to decode two of a warp's columns for 128 of K
-    mma = 5.89  # and to multiply them by eight rows
-    group = 1.98  # added to that for each group
-    a_byte = 0.0267  # cycles for a byte of A
-    partial_sum = 0.263  # cycles for an element of a warp's partial sums
-    memory_wait = 0.043  # latencies until a warp's next 128 of K arrive
-    input_wait = 0.479  # latencies until its scales and A arrive
-    uneven = 0.558  # weight of the blocks that the busiest SM has beyond the mean
-    stage = 21.1  # cycles for a warp to set up a stage
-    crowded = 0.938  # launches added where the SMs are full, and the next kernel finds no room
-    first_wait = 0.0946  # latencies before the first and after the last
-    lone_issue = 4.82  # factor on the cycles of a warp that runs alone
-    memory = 0.956  # factor on the time of the memory traffic
-    memory_overlap = 0.373  # how much of the shorter of arithmetic and memory traffic shows
+    decode = 21.8  # an SM's cycles to decode two of a warp's columns for 128 of K
+    mma = 3.95  # and to multiply them by eight rows
+    group = 1.75  # added to that for each group
+    a_byte = 0.026  # cycles for a byte of A
+    partial_sum = 0.295  # cycles for an element of a warp's partial sums
+    memory_wait = 0.0749  # latencies until a warp's next 128 of K arrive
+    input_wait = 0.292  # latencies until its scales and A arrive
+    uneven = 0.604  # weight of the blocks that the busiest SM has beyond the mean
+    stage = 16.8  # cycles for a warp to set up a stage
+    crowded = 0.71  # launches added where the SMs are full, and the next kernel finds no room
+    first_wait = 0.0266  # latencies before the first and after the last
+    lone_issue = 8.93  # factor on the cycles of a warp that runs alone
+    memory = 0.989  # factor on the time of the memory traffic
+    memory_overlap = 0.424  # how much of the shorter of arithmetic and memory traffic shows
     launch = 1.5  # launches, without PDL
-    pdl_launch = 0.708  # and with it
-    prefetch_gain = 0.246  # the share of that which the longest prefetch saves
+    pdl_launch = 0.728  # and with it
+    prefetch_gain = 0.193  # the share of that which the longest prefetch saves
     half_prefetch = 1040.0  # the K of a prefetch that saves half as much
 
 
@@ -238,21 +238,21 @@ class WeightOnlyWgmma:
     """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 
     multiply = 1.05  # factor on the tensor cores' time
-    decode = 284.0  # cycles for a warpgroup to decode 128 of K in int4
-    byte_decode = 153.0  # added for eight bits
-    scale = 0.785  # cycles for a row of a group's sums
-    scale_weights = 135.0  # cycles to scale 128 of K's weights instead
-    group_wait = 13.0  # cycles for a warpgroup to start and await a group's `wgmma`
-    l2_byte = 0.00899  # cycles for a byte of a stage
-    stage_wait = 0.459  # latencies until a stage arrives
-    first_wait = 0.931  # latencies before the first iteration and after the last
-    store = 0.14  # cycles to store an accumulator
-    remote = 0.187  # cycles added to send it to another block
-    barriers = 729.0  # cycles for a cluster's barrier, and until its parts arrive
-    memory = 1.12  # factor on the time of the memory traffic
-    memory_overlap = 0.205  # how much of the shorter of arithmetic and memory traffic shows
-    launch = 0.118  # launches
-    crowded = 1.06  # launches added where the SMs are full, and the next kernel finds no room
+    decode = 260.0  # cycles for a warpgroup to decode 128 of K in int4
+    byte_decode = 149.0  # added for eight bits
+    scale = 1.03  # cycles for a row of a group's sums
+    scale_weights = 159.0  # cycles to scale 128 of K's weights instead
+    group_wait = 12.5  # cycles for a warpgroup to start and await a group's `wgmma`
+    l2_byte = 0.00849  # cycles for a byte of a stage
+    stage_wait = 0.483  # latencies until a stage arrives
+    first_wait = 0.963  # latencies before the first iteration and after the last
+    store = 0.142  # cycles to store an accumulator
+    remote = 0.172  # cycles added to send it to another block
+    barriers = 693.0  # cycles for a cluster's barrier, and until its parts arrive
+    memory = 1.06  # factor on the time of the memory traffic
+    memory_overlap = 0.288  # how much of the shorter of arithmetic and memory traffic shows
+    launch = 0.0888  # launches
+    crowded = 1.23  # launches added where the SMs are full, and the next kernel finds no room
 
 
 class Narrow:
