@@ -156,21 +156,21 @@ class ClusterK:
 
     stranded = 3  # SMs that clusters cannot use, for each block beyond two, as each stays in one GPC; not fitted
     stranded_by_three = 14  # more for clusters of 3 and 6; not fitted
-    tma = 0.512  # factor on `Wgmma`'s cycles of TMA
-    lone_iteration = 1.75  # cycles in an iteration
-    cached_wait = 1.77  # latencies until a stage arrives from L2
-    cold_wait = 1.13  # the same from memory
-    first_wait = 1.59  # such waits before the first iteration
-    store = 0.0967  # cycles to store an accumulator
-    remote = 0.0737  # cycles added to send it to another block
-    barriers = 167.0  # cycles for a cluster's barrier, and until its parts arrive
-    busy_reduction = 2.25  # share of the reduction that other blocks on the SM do not hide
-    memory = 0.899  # factor on the time of the memory traffic
-    uneven = 0.00581  # added to that where blocks fill half of the SMs' last round
-    memory_overlap = 0.692  # how much of the shorter of arithmetic and memory traffic shows
-    launch = 0.431  # launches
-    crowded = 0.499  # launches added where the next kernel finds no room
-    cluster_launch = 0.0127  # launches for each further block in a cluster
+    tma = 0.773  # factor on `Wgmma`'s cycles of TMA
+    lone_iteration = 1.54  # cycles in an iteration
+    cached_wait = 1.63  # latencies until a stage arrives from L2
+    cold_wait = 1.11  # the same from memory
+    first_wait = 1.32  # such waits before the first iteration
+    store = 0.0864  # cycles to store an accumulator
+    remote = 0.0829  # cycles added to send it to another block
+    barriers = 128.0  # cycles for a cluster's barrier, and until its parts arrive
+    busy_reduction = 2.19  # share of the reduction that other blocks on the SM do not hide
+    memory = 0.897  # factor on the time of the memory traffic
+    uneven = 0.00423  # added to that where blocks fill half of the SMs' last round
+    memory_overlap = 0.668  # how much of the shorter of arithmetic and memory traffic shows
+    launch = 0.598  # launches
+    crowded = 0.477  # launches added where the next kernel finds no room
+    cluster_launch = 0.00694  # launches for each further block in a cluster
     cold_start = 0.6  # launches added without a prefetch, until the first weights arrive from memory
 
 
