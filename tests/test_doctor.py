@@ -13,7 +13,7 @@ from autotune.study import doctor
 def test_a_working_installation_passes_every_family(device):
     report = cli_json("doctor", "--device", device.id)
     tested = {check["subject"].split()[1] for check in report["checks"] if "is right" in check["detail"]}
-    assert (tested, report["failed"]) == ({"gemm", "fft", "similarity"}, 0)
+    assert (tested, report["failed"]) == ({"gemm", "fft", "convolution", "similarity"}, 0)
 
 
 def test_each_problem_comes_with_its_fix(device, tuned, tmp_path, monkeypatch):

@@ -134,12 +134,12 @@ def test_unsupported_calls_fall_back_to_scipy(served, monkeypatch):
     monkeypatch.setenv("AUTOTUNE_OFFLOAD", "always")
     x = noise(12, "float64")
     with scipy.fft.set_backend(autotune.fft):
-        results = scipy.fft.dct(x), scipy.fft.fft(wider(x))
+        results = scipy.fft.dct(wider(x)), scipy.fft.fft(wider(x))
         with pytest.raises(ValueError, match="all axes must be unique"):
             scipy.fft.fftn(x, axes=(0, -1))
         with pytest.raises(ValueError, match="workers must not be zero"):
             scipy.fft.fft(x, workers=0)
-    assert not served and all(map(np.array_equal, results, (scipy.fft.dct(x), scipy.fft.fft(wider(x)))))
+    assert not served and all(map(np.array_equal, results, (scipy.fft.dct(wider(x)), scipy.fft.fft(wider(x)))))
 
 
 def test_a_part_of_scipys_own_suite():

@@ -130,7 +130,7 @@ def with_other_values(text, count):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_mutated_dispatch_tables(name, tmp_path):
     family, device = FAMILIES[name], target("h100")
-    original = Table(ROOT / "tests" / "formats" / "1", "cuda-h100-80gb-hbm3-132cu", family)
+    original = Table(ROOT / "tests" / "formats" / "1-extended", "cuda-h100-80gb-hbm3-132cu", family)
     text, problem = original.path.read_text(), original.read()[0].problem
 
     def predict(numbered):

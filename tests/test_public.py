@@ -5,7 +5,7 @@ import re
 
 import pytest
 import typer
-from support import ROOT
+from support import ROOT, cli
 
 import autotune
 from autotune.commands.main import app
@@ -28,6 +28,7 @@ def names(module):
 
 
 def options():
+    yield from (f"$ autotune {flag}" for option in typer.main.get_command(app).params for flag in option.opts)
     for name, command in typer.main.get_command(app).commands.items():
         yield f"$ autotune {name}"
         arguments = [parameter for parameter in command.params if parameter.param_type_name == "argument"]
@@ -69,6 +70,10 @@ def test_results_keep_their_attributes(cpu, tmp_path):
         (cpu, "id name backend"),
     ]
     assert not [name for owner, listed in promised for name in listed.split() if not hasattr(owner, name)]
+
+
+def test_the_version_is_printed():
+    assert re.fullmatch(r"autotune \d+\.\d+\.\d+\n", cli("--version").stdout)
 
 
 def test_the_manual_names_every_option():

@@ -75,9 +75,8 @@ def test_forked_workers_add_to_a_file_that_was_edited(cpu, tmp_path):
     subprocess.run([sys.executable, "-c", fork], cwd=ROOT, env=os.environ | {"AUTOTUNE_RECORD": str(path)}, check=True)
     counts = listed("gemm", path, {})[1]
     assert (counts[PRODUCT], counts[GEMM.problem((1, 2, 3))]) == (21, 1)
-    assert path.read_bytes().startswith(
-        text.replace("count", "count,weights,activation,quantized,group,zero_point,activations").encode()
-    )
+    later = "weights,activation,quantized,group,zero_point,activations,transform,hop,power,taps,mode,filters"
+    assert path.read_bytes().startswith(text.replace("count", f"count,{later}").encode())
 
 
 def test_another_file_is_left_alone_and_the_application_goes_on(cpu, tmp_path):

@@ -240,7 +240,7 @@ def test_the_baseline_launch_is_predicted_to_underuse_a_dcu(tmp_path):
     assert guesses == [(0.5, 80 * 3 * 16), (0.75, 60 * 2 * 16)]
     assert all(rows[-1]["idle_lanes"] == 0 and rows[-1]["threads_at_once"] > 20 * 3840 for rows in predicted.values())
     assert "This is a prediction" in (tmp_path / "page.html").read_text()
-    assert "is for similarity" in cli("explain", "gemm", "--target", "v100", status=2).stderr
+    assert "--target" in cli("explain", "fft", "--target", "v100", status=2).stderr
 
 
 def test_hopper_never_serialises_its_tensor_cores():

@@ -19,7 +19,7 @@ from autotune.study.bench import bench, compile_choices
 from autotune.study.bench_report import ChartAxes, bench_findings
 from autotune.study.findings import Findings
 from autotune.study.measure import Setup
-from autotune.study.signal_peers import signal_peers
+from autotune.study.signal_peers import convolution_peers
 
 _Options = Annotated[ProblemOptions, "size", "taps", "mode", "shapes", "dtype", "batch", "filters", "inner"]
 
@@ -58,5 +58,7 @@ class ConvolutionCommands(FamilyCommands):
 
     def bench(self, setup: Setup, problems: Sequence[ConvolutionProblem], *, naive: bool, host: bool) -> Findings:
         compile_choices(setup, problems)
-        results = [bench(setup, p, lambda _: (), others=signal_peers(setup.device, p)) for p in output.track(problems)]
+        results = [
+            bench(setup, p, lambda _: (), others=convolution_peers(setup.device, p)) for p in output.track(problems)
+        ]
         return bench_findings(setup, results, self.chart_axes, as_rates=False)

@@ -25,7 +25,7 @@ from autotune.study.explain.tuning import with_tuning_report
 from autotune.study.fft_peers import fft_peers, host_calls
 from autotune.study.findings import Findings
 from autotune.study.measure import Setup
-from autotune.study.signal_peers import signal_peers
+from autotune.study.signal_peers import transform_peers
 
 _Options = Annotated[ProblemOptions, "size", "shapes", "dtype", "batch", "points", "inner", "transform", "hop", "power"]
 
@@ -64,7 +64,7 @@ class FftCommands(FamilyCommands):
     def bench(self, setup: Setup, problems: Sequence[FftProblem], *, naive: bool, host: bool) -> Findings:
         compile_choices(setup, problems)
         results = [
-            bench(setup, problem, lambda _: (), others=signal_peers(setup.device, problem))
+            bench(setup, problem, lambda _: (), others=transform_peers(setup.device, problem))
             if problem.transform
             else bench(setup, problem, fft_peers, host_calls if host else None)
             for problem in output.track(problems)

@@ -4,6 +4,7 @@ import signal
 import sys
 import warnings
 from pkgutil import resolve_name
+from typing import Annotated
 
 import typer
 
@@ -25,6 +26,7 @@ from autotune.commands import (
 from autotune.commands.options import with_groups
 from autotune.errors import Error, memory_errors
 from autotune.kernels.families import REGISTRY
+from autotune.version import VERSION
 
 app = typer.Typer(
     help="Generates OpenCL and CUDA kernels, tunes them for your device, and stores the winners.",
@@ -34,6 +36,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"autotune {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(with_groups(devices.devices))
 app.command()(with_groups(doctor.doctor))
 for name, row in REGISTRY.items():

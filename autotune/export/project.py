@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 
 from autotune.backends.discovery import nvidia_library_path
@@ -14,6 +13,7 @@ from autotune.kernels.expr import Expr
 from autotune.kernels.render import environment
 from autotune.paths import replace_file
 from autotune.store import selector
+from autotune.version import VERSION
 
 _BANNER = "Written by `autotune export`"
 _SHARED = ["autotune.h", "autotune_internal.h", "example.h", "CMakeLists.txt"]
@@ -31,7 +31,7 @@ def project_files(contents: Contents) -> dict[str, str]:
         "predicted": c_text.expression(selector.predicted(Expr("seconds"), Expr("scale"), Expr("remoteness"))),
     }
     values = {"device": device, "dialect": device.dialect, "limits": LIMITS, "catalogue": catalogue, **rule}
-    values |= {"tensor_types": TENSOR_TYPES, "stem": name, "version": _version()}
+    values |= {"tensor_types": TENSOR_TYPES, "stem": name, "version": VERSION}
     values["nvrtc"] = nvidia_library_path("nvrtc") if device.dialect == "cuda" else None
     templates = {file: file for file in _SHARED} | {f"example_{name}.c": f"{folder}/example.c"}
     templates |= {"autotune_driver.c": "opencl.c" if device.dialect == "opencl" else "cuda.c"}
@@ -44,14 +44,6 @@ def project_files(contents: Contents) -> dict[str, str]:
         banner = f"{_BANNER} for {device.dialect}."
         files[file] = (f"# {banner}" if file.endswith(".txt") else f"/* {banner} */") + f"\n{text}\n"
     return files | {f"kernels/{name}/{file}": source for file, source in catalogue.sources.items()}
-
-
-def _version() -> str:
-    """The release's numbers, as CMake takes them. A checkout that is not installed has none."""
-    try:
-        return ".".join(re.findall(r"\d+", metadata.version("kernel-autotune"))[:3])
-    except metadata.PackageNotFoundError:
-        return "0"
 
 
 def _first_line(path: Path) -> str:

@@ -107,13 +107,13 @@ def whole_call_timer(device: Device, call: Call) -> Timer:
     return on_device
 
 
-def signal_peers(device: Device, problem: ConvolutionProblem | FftProblem) -> Iterator[Timed]:
+def _peers(device: Device, prepare: Callable[[str], tuple[dict[str, Call], np.ndarray]]) -> Iterator[Timed]:
     """Yields whole calls, on operands of their own. Their error is that of the batch's first item."""
     if device.kind != "cpu" and device.backend != "cuda":
         return
     library = "SciPy" if device.kind == "cpu" else "CuPy"
     with contextlib.nullcontext() if library == "SciPy" else import_module("cupy").cuda.Device(device.index):
-        calls, expected = _calls(device, problem, library)
+        calls, expected = prepare(library)
         firsts = {name: call()[0] for name, call in calls.items()}
     for name, first in firsts.items():
         got = first.T.cpu().numpy() if name == "PyTorch" else first.get() if library == "CuPy" else first
@@ -121,24 +121,36 @@ def signal_peers(device: Device, problem: ConvolutionProblem | FftProblem) -> It
         yield Timed(name, whole_call_timer(device, calls[name]), float(error))
 
 
-def _calls(
-    device: Device, problem: ConvolutionProblem | FftProblem, library: str
-) -> tuple[dict[str, Call], np.ndarray]:
-    arrays: Any = import_module("cupy") if library == "CuPy" else np
+def _arrays(library: str) -> Any:
+    return import_module("cupy") if library == "CuPy" else np
 
-    def batch_of(item: np.ndarray, count: int) -> Any:
-        first = item[:1] if problem.inner > 1 else item[:1, ..., 0]
-        return arrays.repeat(arrays.asarray(first.astype(problem.dtype)), count, axis=0)
 
-    if isinstance(problem, ConvolutionProblem):
+def _batch_of(problem: ConvolutionProblem | FftProblem, item: np.ndarray, count: int, library: str) -> Any:
+    first = item[:1] if problem.inner > 1 else item[:1, ..., 0]
+    return _arrays(library).asarray(first.astype(problem.dtype)).repeat(count, axis=0)
+
+
+def convolution_peers(device: Device, problem: ConvolutionProblem) -> Iterator[Timed]:
+    def prepare(library: str) -> tuple[dict[str, Call], np.ndarray]:
         x = random_array((1, *problem.shape, problem.inner), problem.dtype)
         h = random_array((1, *problem.taps, 1), problem.dtype, seed=1)
-        filters = batch_of(h, problem.batch if problem.filters > 1 else 1)
-        return convolution_calls(problem, batch_of(x, problem.batch), filters, library), convolved(problem, x, h)
-    (x, expected), ((count, *_), _) = reference_samples(problem), problem.operands[0]
-    if problem.is_trigonometric:
-        return trigonometric_calls(problem, batch_of(x, count), library), expected[0]
-    if not find_spec("torch") or (library == "CuPy" and not import_module("torch").cuda.is_available()):
-        return {}, expected
-    signals, window = map(import_module("torch").from_dlpack, (batch_of(x, count), arrays.asarray(window_for(problem))))
-    return stft_calls(problem, signals, window, bool(problem.sizes["padding"])), expected[0]
+        signals = _batch_of(problem, x, problem.batch, library)
+        filters = _batch_of(problem, h, problem.batch if problem.filters > 1 else 1, library)
+        return convolution_calls(problem, signals, filters, library), convolved(problem, x, h)
+
+    return _peers(device, prepare)
+
+
+def transform_peers(device: Device, problem: FftProblem) -> Iterator[Timed]:
+    def prepare(library: str) -> tuple[dict[str, Call], np.ndarray]:
+        (x, expected), ((count, *_), _) = reference_samples(problem), problem.operands[0]
+        signals = _batch_of(problem, x, count, library)
+        if problem.is_trigonometric:
+            return trigonometric_calls(problem, signals, library), expected[0]
+        if not find_spec("torch") or (library == "CuPy" and not import_module("torch").cuda.is_available()):
+            return {}, expected
+        operands = signals, _arrays(library).asarray(window_for(problem))
+        signals, window = map(import_module("torch").from_dlpack, operands)
+        return stft_calls(problem, signals, window, bool(problem.sizes["padding"])), expected[0]
+
+    return _peers(device, prepare)

@@ -106,6 +106,8 @@ class Stockham(FftVariant):
             # Bluestein's passes spill too where every radix is a power of two. With others, more registers lose time.
             convolved = [p.fft.radices for p in passes_of(problem, schedule) if p.fft.method == "bluestein"]
             spills |= device.ptx and any(math.prod(radices).bit_count() == 1 for radices in convolved)
+            # Before Turing there are no uniform registers, so each thread also keeps a filter's and its frames' sizes.
+            spills |= device.ptx and device.capability < 75 and any(p.filter for p in passes_of(problem, schedule))
             found.append({**best.values, "staged": staged, "spare": 64 if spills else best.spare})
         return found
 

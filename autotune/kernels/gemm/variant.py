@@ -13,6 +13,7 @@ from autotune.kernels.gemm.problem import GemmProblem
 from autotune.kernels.plan import Arguments, Helper, Integer, Launch, Plan, Pointer, integers
 from autotune.kernels.space import Variant
 
+PRODUCT = "gemm"  # the kernel that has the mainloop
 REDUCTION = "reduce_partials"  # the kernel that adds the parts of a split K
 SIDES: Arguments = {side: Integer(getattr(ANY_SHAPE, side), wide=True) for side in "mnk"}
 BATCH: Arguments = {"batch": Integer(ANY_SHAPE.batch, wide=True)}
@@ -141,7 +142,7 @@ class GemmVariant(Variant):
                 Helper("gemm/epilogue_function.j2", {"e": epilogue, "width": width, "approximate": approximate})
             )
         return Launch(
-            name=values.get("kernel_name", "gemm"),
+            name=values.get("kernel_name", PRODUCT),
             template=f"gemm/{template}.j2",
             values={"v": self, "a": self.a, "b": self.b, "c": self.c} | values,
             helpers=helpers,

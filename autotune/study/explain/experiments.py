@@ -13,7 +13,7 @@ from autotune.backends.interface import require_memory
 from autotune.errors import TooLargeError
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.kernels.gemm.variant import REDUCTION, GemmVariant
+from autotune.kernels.gemm.variant import PRODUCT, REDUCTION, GemmVariant
 from autotune.kernels.harness import Timer
 from autotune.kernels.plan import Launch, Plan
 from autotune.kernels.space import Config, format_config
@@ -57,7 +57,7 @@ def tuned_config(setup: Setup, problem: GemmProblem, seconds: float) -> Config |
 
 
 def _pass_of(launch: Launch) -> Pass | None:
-    return None if launch.name.startswith("gemm") else "reduction" if REDUCTION in launch.name else "packing"
+    return None if PRODUCT in launch.name else "reduction" if REDUCTION in launch.name else "packing"
 
 
 class Cases(ABC):

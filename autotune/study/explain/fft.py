@@ -140,7 +140,7 @@ def factors_section(base: Timed, command: str) -> Section:
     lengths = dict.fromkeys(problem.shape)
     text = [f"{n} is prime." if prime_factors(n) == (n,) else f"{n} = {factored(n)}." for n in lengths]
     text.append(f"The kernel is {_ORIGINS[base.origin]}, and its schedule is {schedule}.")
-    if any("convolution" in algorithm for *_, algorithm in rows):
+    if any(algorithm.startswith(("Rader", "Bluestein")) for *_, algorithm in rows):
         text.append("A convolution costs two transforms of its own length, one each way.")
     if base.origin != "exact":
         text.append(f"To tune it: {command}")

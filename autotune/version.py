@@ -1,0 +1,3 @@
+"""The release's number. The package's metadata is built from it."""
+
+VERSION = "0.2.0"
