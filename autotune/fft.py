@@ -157,7 +157,7 @@ def _define_trigonometric(
 
     for function, requester, suffix, axes in [(one_axis, along, "", "one axis"), (several_axes, over, "n", "any axes")]:
         function.__name__ = function.__qualname__ = "i" * inverse + name + suffix
-        function.__doc__ = f"{summary}, over {axes}. It takes SciPy's arguments, and returns the input's array type."
+        function.__doc__ = f"{summary}, over {axes}. Its values are SciPy's, and its result is of the input's kind."
         _FOR_SCIPY[function.__name__] = requester
     return one_axis, several_axes
 

@@ -1,5 +1,6 @@
 """`fftconvolve`, `correlate` and a loaded convolution, against SciPy's values and errors."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -36,7 +37,7 @@ def test_shapes_and_modes_are_scipys(device, first, second, axes, mode):
 
 
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
-@pytest.mark.parametrize(("first", "second"), [((9, 12), (3, 4)), ((3, 4), (9, 12)), ((1, 9), (5, 4))])
+@pytest.mark.parametrize(("first", "second"), [((9, 12), (3, 4)), ((3, 4), (9, 12)), ((1, 4), (5, 9))])
 def test_correlation_is_scipys(device, first, second, mode):
     a, b = noise(first), noise(second, seed=1)
     exact = scipy.signal.fftconvolve(wider(a), wider(b)[::-1, ::-1].conj(), mode)
@@ -145,6 +146,33 @@ def test_a_loaded_bank_of_filters(cpu):
     for wrong, words in [(x[..., 1:], "end in"), (x.real, "must be complex64"), (noise((3, 1, 50)), "incompatible")]:
         with pytest.raises(autotune.Error, match=words):
             kernel(wrong)
+
+
+def test_a_bank_that_is_expanded_in_two_ways_has_two_spectra(cpu):
+    h = noise((2, 1, 3, 5), seed=1)
+    kernel = autotune.load("convolution", 16, filter=h, batch=1, device=cpu)
+    for x in noise((2, 4, 3, 16)), noise((2, 2, 2, 3, 16)):
+        assert error(kernel(x), scipy.signal.fftconvolve(wider(x), np.array(wider(h), ndmin=x.ndim), axes=-1)) < SINGLE
+
+
+def test_a_filter_or_a_window_may_be_any_tensor(cpu):
+    torch, x = pytest.importorskip("torch"), noise(40)
+    for h in torch.ones(4, dtype=torch.bfloat16), torch.ones(4).cfloat().conj():
+        kernel = autotune.load("convolution", 40, "complex64", filter=h, device=cpu)
+        assert error(kernel(x), np.convolve(wider(x), np.ones(4))) < SINGLE
+        if not h.is_complex():
+            got, expected = (autotune.signal.stft(x, 4, 2, window=window, device=cpu) for window in (h, None))
+            assert np.array_equal(got, expected)
+
+
+@pytest.mark.parametrize(("first", "second"), [((1, 5), (3, 2)), ((0,), (1,))])
+def test_correlate_refuses_what_scipys_does(cpu, first, second):
+    for function in (
+        functools.partial(scipy.signal.correlate, method="direct"),
+        functools.partial(correlate, device=cpu),
+    ):
+        with pytest.raises(ValueError, match=r"at least as large|empty"):
+            function(np.ones(first), np.ones(second), "valid")
 
 
 @pytest.mark.parametrize(

@@ -279,3 +279,16 @@ def test_experiments_that_found_nothing_are_shown_when_asked_for():
     arguments = ("explain", "gemm", "--size", "1025x1024x1024", "--target", "h100")
     assert "store A and B as row,col" not in cli(*arguments).stdout
     assert "store A and B as row,col" in cli(*arguments, "--all").stdout
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "pins", "words"),
+    [
+        ((1, 256, 256), "float16", {}, "Most of the time is launch overhead"),
+        (65, "float32", {}, "of which other parts win back"),
+        ((256, 256, 8192), "float32", {"variant": ["tiled"], "split_k": ["8"]}, "The kernel splits those along K"),
+    ],
+)
+def test_small_products_and_split_kernels_are_described_as_they_are(tuned, size, dtype, pins, words):
+    sections = predict_gemm(["h100"], tuned, GEMM.problem(size, dtype), pins=pins).sections
+    assert words in " ".join(part for section in sections for part in section.parts if isinstance(part, str))

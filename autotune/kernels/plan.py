@@ -46,6 +46,11 @@ class Constant:
     points_to: str
     nbytes: int  # known without computing it
 
+    @classmethod
+    def of(cls, values: np.ndarray, points_to: str) -> "Constant":
+        """A table of values that are at hand. It keeps a copy of them."""
+        return cls(np.frombuffer, (values.tobytes(), values.dtype.name), points_to, values.nbytes)
+
     def uploaded(self, context: Context) -> DeviceConstant:
         if (table := _UPLOADED.get((context, self))) is None:
             table = _UPLOADED[context, self] = context.upload_constant(np.ascontiguousarray(self.make(*self.arguments)))

@@ -1,6 +1,7 @@
 """Runs calls of `fftconvolve` and `correlate`, and of a loaded convolution."""
 
 import functools
+import itertools
 import math
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,8 @@ from autotune.kernels.plan import BoundPlan, Constant
 from autotune.paths import PathLike
 from autotune.runtime.adapter import Array, ArrayAdapter, as_array, on_host, open_adapter, require_distinct
 from autotune.runtime.convolution_request import Lowered, Shape, checked_axes, lower, roles
-from autotune.runtime.fft import REPEATER, plans_in
-from autotune.runtime.fft_request import working_dtype
+from autotune.runtime.fft import REPEATER, plans_in, to_host
+from autotune.runtime.fft_request import checked_int, working_dtype
 from autotune.runtime.kernel import Kernel
 from autotune.runtime.plan_cache import PlanCache
 from autotune.runtime.repeat import Repeater
@@ -67,7 +68,7 @@ def _common_dtype(*dtypes: str) -> str:
 
 @memory_errors()
 def _convolve(a: Array, b: Array, mode: Any, axes: Any, device: DeviceLike, tuned: Any, *, correlates: bool) -> Array:
-    settings, inputs = (mode, checked_axes(axes), device, tuned, correlates), (a, b)
+    settings, inputs = (mode, axes := checked_axes(axes), device, tuned, correlates), (a, b)
     if (out := REPEATER.repeat(settings, inputs)) is not None:
         return out
     adapter = open_adapter([a := as_array(a), b := as_array(b)], device)
@@ -77,8 +78,10 @@ def _convolve(a: Array, b: Array, mode: Any, axes: Any, device: DeviceLike, tune
     if not a.ndim:
         return a * (b.conj() if correlates else b)
     if 0 in (*a.shape, *b.shape):
+        if correlates:  # SciPy's two functions differ in this.
+            raise InputError(f"arrays to correlate cannot be empty; got {shapes[0]} and {shapes[1]}")
         return adapter.empty(a, (0,), dtype)
-    given = roles(*shapes, str(mode), checked_axes(axes), correlates)
+    given = roles(*shapes, str(mode), axes, correlates)
     kept = shapes[0], tuple(1 if axis in given.middles else side for axis, side in enumerate(shapes[1]))
     call = lower(*kept[:: -1 if given.swaps else 1], given.axes, mode, dtype)
     plan, bound = plans_in(CONVOLUTION, tuned).get(
@@ -113,7 +116,7 @@ def _ordered(adapter: ArrayAdapter, view: View, shape: Shape, order: Shape) -> V
 def _run(
     adapter: ArrayAdapter, call: Lowered, bound: BoundPlan, x: View, out: View, h: View, spectra: View
 ) -> list[View]:
-    """Gives the operands that the plan had."""
+    """Launches the plan, with any copies that the layouts need, and returns the operands that it was given."""
     source, out = _ordered(adapter, x, call.x_shape, call.order), out.transposed(call.order)
     is_direct = out.is_dense(ITEMSIZE[out.dtype]) and not adapter.overlap(source, out)
     target = out if is_direct else adapter.scratch(out.shape, out.dtype)
@@ -124,7 +127,7 @@ def _run(
 
 
 class ConvolutionKernel(Kernel):
-    """It has a copy of its filter, and transforms that once for each device context."""
+    """A convolution with a fixed filter, whose spectrum is computed once for each device context."""
 
     call_options = ("filter",)
 
@@ -133,17 +136,18 @@ class ConvolutionKernel(Kernel):
         if options.get("filter") is None or {"taps", "filters"} & options.keys():
             raise InputError("loading a convolution takes `filter`, an array, which also gives the taps")
         given, rank = as_array(options["filter"]), np.size(options.get("size", 1))
-        adapter = None if on_host(given) else open_adapter([given], device)
-        own = working_dtype(adapter.dtype(given) if adapter else np.asarray(given).dtype.name)
-        dtype = dtype_name(options.get("dtype"), own)
+        device = device if on_host(given) else open_adapter([given], device).context.device
+        given = to_host(given, device)
+        dtype = dtype_name(options.get("dtype"), own := working_dtype(given.dtype.name))
         if own in REAL_DTYPE and dtype not in REAL_DTYPE:
             raise OperandTypeError(f"a complex filter cannot be loaded for {dtype}")
         if given.ndim < rank:
             raise InputError(f"`filter` must have the signal's {rank} axes; got the shape {tuple(given.shape)}")
         filters = math.prod(given.shape[:-rank])
-        options = {"batch": filters} | options | {"dtype": dtype, "taps": given.shape[-rank:], "filters": filters}
-        options["filter"] = adapter.fetch(given, own) if adapter else np.asarray(given).copy()
-        return super().load(family, adapter.context.device if adapter else device, root, exact, **options)
+        if 1 <= checked_int(options.get("batch", 1), "batch") <= filters:
+            options["batch"] = filters  # One signal is broadcast against them all.
+        options |= {"dtype": dtype, "taps": given.shape[-rank:], "filters": filters, "filter": given}
+        return super().load(family, device, root, exact, **options)
 
     def __init__(
         self,
@@ -158,19 +162,20 @@ class ConvolutionKernel(Kernel):
         self._filter = filter.astype(problem.dtype)[(..., None) if problem.inner > 1 else ...]
         self._plans, self._spectra = PlanCache(family, root, choice.config), dict[object, Constant]()
         self._repeater = Repeater()
-        self._spectrum(open_device(device), self._lower(problem.shape + (problem.inner,) * (problem.inner > 1)))
+        self._item_shape = problem.shape + (problem.inner,) * (problem.inner > 1)
+        self._spectrum(open_device(device), self._lower(self._item_shape))
 
     def _lower(self, shape: Shape) -> Lowered:
         problem, taps = self._problem, self._filter.shape
-        tail, rank = problem.shape + (problem.inner,) * (problem.inner > 1), max(len(shape), len(taps))
+        tail, rank = self._item_shape, max(len(shape), len(taps))
         if shape[-len(tail) :] != tail or 0 in shape:
             raise InputError(f"this kernel was loaded for {problem}, and takes arrays that end in {tail}; got {shape}")
         axes = tuple(range(rank - len(tail), rank))[: len(problem.shape)]
         return lower(*((1,) * (rank - len(x)) + x for x in (shape, taps)), axes, problem.mode, problem.dtype)
 
     def _spectrum(self, context: Context, call: Lowered) -> Constant:
-        """It becomes a table of the plan, so that it lives as long as any graph that uses it."""
-        if (key := (context, call.problem.filters)) not in self._spectra:
+        """The filter's spectrum is a table of the plan, so that it lives as long as any graph that uses it."""
+        if (key := (context, tuple(itertools.dropwhile(lambda side: side == 1, call.h_shape)))) not in self._spectra:
             problem, stream = replace(call.problem, batch=call.problem.filters), context.stream()
             plan: Any = self._plans.plan(context.device, problem)
             bound = plan.bind(context, problem.sizes | {"applies": 0})
@@ -181,7 +186,7 @@ class ConvolutionKernel(Kernel):
             context.upload(stream, h.address, taps)
             bound.run(stream, h.address, h.address, spectrum.address, h.address, workspace.address, 1.0, 1.0)
             context.download(stream, spectrum.address, spectra)
-            self._spectra[key] = Constant(np.frombuffer, (spectra.tobytes(), "uint8"), "const real", spectra.nbytes)
+            self._spectra[key] = Constant.of(spectra, "const real")
         return self._spectra[key]
 
     @memory_errors()
@@ -200,7 +205,8 @@ class ConvolutionKernel(Kernel):
         result, given = adapter.empty(x, call.out_shape, dtype) if out is None else out, adapter.cast(x, dtype)
         with adapter, adapter.writing(result, read=False) as target:
             require_distinct(target)
-            operands = _run(adapter, call, bound, adapter.view(given), target, target, target)
+            unused = target  # in place of the filter and its spectrum, for which this plan has a table
+            operands = _run(adapter, call, bound, adapter.view(given), target, unused, unused)
         if out is None:
             self._repeater.remember(None, [x], adapter, bound, operands, result)
         return result

@@ -35,7 +35,7 @@ class Roles(NamedTuple):
 
 
 def checked_axes(axes: Any) -> Shape | None:
-    """SciPy refuses every mistake in them with a ValueError."""
+    """Gives `axes` as a tuple. Like SciPy, it raises a ValueError even where their type is wrong."""
     if axes is None:
         return None
     listed = tuple(axes) if np.iterable(axes) else (axes,)
@@ -48,7 +48,7 @@ def checked_axes(axes: Any) -> Shape | None:
 
 @functools.lru_cache(maxsize=1024)
 def roles(first: Shape, second: Shape, mode: str, axes: Shape | None, correlates: bool) -> Roles:
-    """The arrays have the same number of axes, and are not empty."""
+    """Decides what each axis and each array is in a call on two shapes, which have one rank and are not empty."""
     rank = len(first)
     if mode not in MODES:
         raise InputError(f"acceptable mode flags are {', '.join(map(repr, MODES))}; got {mode!r}")
@@ -59,7 +59,8 @@ def roles(first: Shape, second: Shape, mode: str, axes: Shape | None, correlates
         raise InputError(f"all axes must be unique; got {axes}")
     convolved = tuple(axis for axis in named if second[axis] > 1 and (first[axis] > 1 or mode == "circular"))
     others = [axis for axis in range(rank) if axis not in convolved]
-    longer = {first[axis] > second[axis] for axis in convolved if first[axis] != second[axis]}
+    compared = named if correlates else convolved  # as in SciPy
+    longer = {first[axis] > second[axis] for axis in compared if first[axis] != second[axis]}
     if mode == "valid" and len(longer) > 1:
         raise InputError(
             f"For 'valid' mode, one must be at least as large as the other in every dimension; got {first} and {second}"

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from autotune.backends.device import ITEMSIZE, REAL_DTYPE, Device
 from autotune.backends.discovery import DeviceLike
 from autotune.backends.interface import View, require_memory
@@ -19,7 +21,15 @@ from autotune.kernels.fft.problem import DTYPES, FftProblem
 from autotune.kernels.plan import BoundPlan
 from autotune.paths import PathLike, tuned_folder
 from autotune.runtime.adapter import Array, ArrayAdapter, CudaAdapter, as_array, open_adapter, require_distinct
-from autotune.runtime.fft_request import Lowered, Request, checked_norm, lower, norm_scale, split_repeated_axes
+from autotune.runtime.fft_request import (
+    Lowered,
+    Request,
+    checked_norm,
+    lower,
+    norm_scale,
+    split_repeated_axes,
+    working_dtype,
+)
 from autotune.runtime.kernel import Kernel
 from autotune.runtime.plan_cache import PlanCache
 from autotune.runtime.repeat import Repeater
@@ -223,3 +233,11 @@ class FftKernel(Kernel):
     def __call__(self, x: Array, out: Array = None) -> Array:
         """Transforms the last axes of `x`, which must have the shape and dtype that were loaded. `out` may be `x`."""
         return self._call(x, out)
+
+
+def to_host(array: Array, device: DeviceLike) -> np.ndarray:
+    """Gives the values of any kind of array as NumPy's."""
+    if type(array) is np.ndarray:
+        return array
+    adapter = open_adapter([array], device)
+    return adapter.fetch(array, working_dtype(adapter.dtype(array)))

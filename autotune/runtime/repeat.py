@@ -1,4 +1,4 @@
-"""A fast path for a call on CUDA arrays that is one plan, with no copies, and whose like has been seen before."""
+"""A fast path for repeated calls on CUDA arrays. It serves a call that runs one plan and copies nothing."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple

@@ -18,7 +18,7 @@ from autotune.kernels.fft.stft import Signals, overlap_add
 from autotune.kernels.plan import Constant
 from autotune.paths import PathLike
 from autotune.runtime.adapter import Array, ArrayAdapter, as_array, on_host, open_adapter
-from autotune.runtime.fft import REPEATER, plans_in, transform
+from autotune.runtime.fft import REPEATER, plans_in, to_host, transform
 from autotune.runtime.fft_request import checked_int, lower, over_one_axis, working_dtype
 
 _LEAST_ENVELOPE = 1e-11  # of the window's largest square
@@ -45,7 +45,8 @@ def stft(
     A real signal has `n_fft // 2 + 1` bins. `center` first reflects `n_fft // 2` samples at each end.
     `power` gives the magnitudes to the power 1 or 2, in place of the complex bins.
     """
-    window = window if window is None else as_array(window)
+    if window is not None and on_host(window := as_array(window)):
+        window = to_host(window, device)
     inputs, known = ([x], _identity(window)) if window is None or on_host(window) else ([x, window], None)
     n_fft, hop = _checked_frame(n_fft, hop)
     settings = n_fft, hop, known, center, power, device, tuned
@@ -54,8 +55,7 @@ def stft(
     adapter = open_adapter([x := as_array(x)], device)
     dtype, padding = working_dtype(adapter.dtype(x)), n_fft // 2 * checked_flag(center, "center")
     *leading, length = x.shape or (0,)
-    if not max(padding + 1, n_fft - 2 * padding) <= length <= MAX_LENGTH // 2:
-        least = max(padding + 1, n_fft - 2 * padding)
+    if not (least := max(padding + 1, n_fft - 2 * padding)) <= length <= MAX_LENGTH // 2:
         raise InputError(f"frames of {n_fft} need a signal of {least} to 2^29 samples; got the shape {tuple(x.shape)}")
     signals = Signals(1 + (length + 2 * padding - n_fft) // hop, hop, padding, length)
     batch = math.prod(leading) * signals.frames
@@ -66,7 +66,7 @@ def stft(
         return adapter.transposed(out)
 
     values = _checked_window(window, n_fft, problem.real_dtype)
-    table = ("window", _as_table(values)) if isinstance(values, np.ndarray) else None
+    table = ("window", Constant.of(values, "const real")) if isinstance(values, np.ndarray) else None
     if not table:
         adapter = open_adapter([x, values], device)
     bound = plans_in(FFT, tuned).get(adapter.context, problem, table, **signals._asdict()).bound
@@ -105,8 +105,9 @@ def istft(
     length = covered - 2 * padding if length is None else checked_int(length, "length")
     if not (0 <= length <= MAX_LENGTH // 2 and covered <= MAX_LENGTH):
         raise InputError(f"a signal has from 0 to 2^29 samples; got {length}, and frames that cover {covered}")
-    values = _checked_window(window, n_fft, REAL_DTYPE[dtype], device=device, fetch=True)
-    _require_invertible(values, Signals(frames, hop, padding, length))
+    window = window if window is None else to_host(as_array(window), device)
+    values, signals = _checked_window(window, n_fft, REAL_DTYPE[dtype]), Signals(frames, hop, padding, length)
+    _require_invertible(values, signals)
 
     request = over_one_axis("to_real" if bins == n_fft // 2 + 1 else "complex", True, n_fft)
     call = lower(request, (*shape[:-2], frames, bins), dtype)
@@ -114,8 +115,8 @@ def istft(
     if not math.prod(out.shape):
         return out
     bounds = [plans_in(FFT, tuned).get(adapter.context, problem).bound for problem in call.problems]
-    signals = Signals(frames, hop, padding, length)
-    adding = overlap_add(adapter.context, call.out_dtype, math.prod(leading), signals, n_fft, _as_table(values))
+    table = Constant.of(values, "const real")
+    adding = overlap_add(adapter.context, call.out_dtype, math.prod(leading), signals, n_fft, table)
     given = adapter.transposed(adapter.cast(spectra, dtype))
     with adapter, adapter.writing(out, read=False) as target:
         pieces = adapter.scratch(call.out_shape, call.out_dtype)
@@ -131,30 +132,26 @@ def _checked_frame(n_fft: Any, hop: Any) -> tuple[int, int]:
     return n_fft, hop
 
 
-def _checked_window(window: Array, n_fft: int, dtype: str, *, device: DeviceLike = None, fetch: bool = False) -> Array:
-    """One on the host, or fetched to it, becomes `n_fft` values of NumPy, with a shorter one in the middle."""
-    adapter = open_adapter([window], device) if not (window is None or on_host(window := as_array(window))) else None
-    given = working_dtype(adapter.dtype(window)) if adapter else ""
-    values = np.ones(n_fft) if window is None else window if adapter else np.asarray(window)
+def _checked_window(window: Array, n_fft: int, dtype: str) -> Array:
+    """Pads a window of NumPy to `n_fft` values, on both sides. One on the device is only checked."""
+    values = np.ones(n_fft) if window is None else window
     if values.ndim != 1 or not 1 <= values.shape[0] <= n_fft:
         raise InputError(f"`window` must have from 1 to {n_fft} values along one axis; got {tuple(values.shape)}")
-    if (given or working_dtype(values.dtype.name)) in REAL_DTYPE:
+    if (
+        working_dtype(values.dtype.name if on_host(values) else open_adapter([values], None).dtype(values))
+        in REAL_DTYPE
+    ):
         raise OperandTypeError("`window` must be real")
-    if adapter and not fetch:
+    if not on_host(values):
         return values
-    values = adapter.fetch(values, dtype) if adapter else values
     padded, start = np.zeros(n_fft, dtype), (n_fft - len(values)) // 2
     padded[start : start + len(values)] = values
     return padded
 
 
-def _identity(window: Array) -> object:
+def _identity(window: np.ndarray | None) -> object:
     """Tells windows on the host apart."""
-    return window if window is None else ((values := np.asarray(window)).tobytes(), values.dtype, values.shape)
-
-
-def _as_table(window: np.ndarray) -> Constant:
-    return Constant(np.frombuffer, (window.tobytes(), window.dtype.name), "const real", window.nbytes)
+    return window if window is None else (window.tobytes(), window.dtype, window.shape)
 
 
 def _centered(adapter: ArrayAdapter, window: Array, n_fft: int) -> View:

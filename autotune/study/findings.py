@@ -53,6 +53,7 @@ class TilePicture:
     tile: tuple[int, int]
     wave: int
     batch: int = 1
+    splits: bool = False  # whether the last wave's tiles may be split along K
 
 
 Picture = Chart | Bars | TilePicture

@@ -19,6 +19,7 @@ FIRST_ROUNDS = 7  # The range of so many samples holds the true median 98 times 
 _MOST_ROUNDS = 200
 _DEVIATIONS = 2.58  # of the count of samples below the true median, for 99 times in 100
 _GPU_NOISE, _CPU_NOISE = 0.015, 0.03  # the least, for what no repetition shows, such as where the arrays lie
+_CLEAR_NOISE = 0.03  # at which sampling stops, since two such times are either different or within `WIDEST_BOUND`
 
 
 class Measurement(NamedTuple):
@@ -97,7 +98,7 @@ def sample(device: Device, timers: Sequence[Timer], deadline: float) -> list[Tim
     start, timings = time.monotonic(), interleave(timers, 0, (FIRST_ROUNDS, FIRST_ROUNDS))
     round_seconds = (time.monotonic() - start) / FIRST_ROUNDS
     for _ in range(FIRST_ROUNDS, _MOST_ROUNDS, 2):
-        is_clear = all(Measurement.of(device, timing).noise <= _CPU_NOISE for timing in timings)
+        is_clear = all(Measurement.of(device, timing).noise <= _CLEAR_NOISE for timing in timings)
         if is_clear or time.monotonic() + 2 * round_seconds > deadline:
             break
         for timing, more in zip(timings, interleave(timers, 0, (2, 2)), strict=True):

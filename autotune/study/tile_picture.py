@@ -25,7 +25,7 @@ def draw_tiles(figure: Figure, picture: TilePicture) -> None:
     _tiles(panels[0], picture, tiles_m, tiles_n, min(last, tiles_m * tiles_n))
     legend = [Patch(facecolor=_EARLIER, label="tiles of full waves" if picture.wave else "tiles")]
     if picture.wave:
-        _waves(panels[1], ceil_div(tiles, picture.wave), last, picture.wave)
+        _waves(panels[1], ceil_div(tiles, picture.wave), last, picture)
         legend.append(Patch(facecolor=_LAST, label="tiles of the last wave"))
     figure.legend(
         handles=[*legend, Patch(**_WASTE, label="paid for, and not used")], loc="outside lower center", ncols=3
@@ -51,15 +51,17 @@ def _tiles(axes: Axes, picture: TilePicture, tiles_m: int, tiles_n: int, last: i
     axes.spines[:].set_visible(False)
 
 
-def _waves(axes: Axes, count: int, last: int, units: int) -> None:
+def _waves(axes: Axes, count: int, last: int, picture: TilePicture) -> None:
     """Of many waves, the first row stands for all but the last few."""
-    shown = min(count, _MOST_WAVES)
+    shown, units = min(count, _MOST_WAVES), picture.wave
     labels = [str(number) for number in range(count - shown + 1, count + 1)]
     labels[0] = f"1 to {labels[0]}" if count > shown else labels[0]
     axes.barh(range(shown), [units] * (shown - 1) + [last], 0.8, color=[_EARLIER] * (shown - 1) + [_LAST])
-    axes.barh(shown - 1, units - last, 0.8, last, **_WASTE)
+    rest: dict[str, Any] = {"color": _LAST, "alpha": 0.3} if picture.splits else _WASTE
+    axes.barh(shown - 1, units - last, 0.8, last, **rest)
     axes.set_yticks(range(shown), labels)
     axes.set(
         xlim=(0, units), ylim=(max(4, shown) - 0.5, -0.5), xticks=[0, units], xlabel="compute units", ylabel="wave"
     )
-    axes.set_title(f"The last wave keeps {last} of {units} busy", size=10)
+    filling = f"has {last} tiles, split along K" if picture.splits and last < units else f"keeps {last} of {units} busy"
+    axes.set_title(f"The last wave {filling}", size=10)

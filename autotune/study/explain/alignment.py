@@ -85,7 +85,7 @@ def multiples_runs(fast: GemmProblem) -> list[Run]:
 def multiples_section(cases: Cases, fast: GemmProblem) -> tuple[Section, dict[str, Any]]:
     runners: dict[str, Runner] = {"the fixed kernel": "fixed", cases.vendor or "": "vendor"}
     found = {name: each for name, runner in runners.items() if (each := alignment_effects(cases, runner, fast))}
-    m, n, k, _ = cases.tiling
+    m, n, k = cases.tiling[:3]
     multiples = f"M is a multiple of {m} and N of {n}" + (f", and K of {k}" if k > 1 else "")
     sentences = [f"The fixed kernel wastes nothing on edges when {multiples}."]
     rows, quiet, data = list[tuple[str, ...]](), [], dict[str, Any]()

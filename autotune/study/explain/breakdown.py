@@ -94,7 +94,11 @@ class Breakdown(NamedTuple):
         if cause == LAUNCH:
             last = [self.problem, *(e.after.problem for e in self.experiments.values())][-1]
             return self.launch.seconds / last.flops, self.launch.seconds * self.launch.noise / last.flops
-        return self.experiments[cause][2:4] if cause in self.experiments else (0.0, 0.0)
+        return (found.cost, found.error) if (found := self.experiments.get(cause)) else (0.0, 0.0)
+
+    @property
+    def is_launch_bound(self) -> bool:
+        return self.launch.seconds > self.whole.seconds / 2
 
 
 def _per_flop(measurement: Measurement, problem: GemmProblem) -> Measurement:
@@ -127,6 +131,7 @@ class Part(NamedTuple):
     there: float
     noise: float  # the most by which the loss may be wrong
     whole: float  # the time of the slow size
+    comparisons: int = 1  # whose errors add up in `noise`
 
     @property
     def loss(self) -> float:
@@ -141,7 +146,7 @@ class Part(NamedTuple):
     def outcome(self) -> Outcome:
         if abs(self.loss) > self.noise + 1e-9 * self.whole:
             return "different"
-        return "no difference" if self.bound <= WIDEST_BOUND else "too noisy"
+        return "no difference" if self.bound <= self.comparisons * WIDEST_BOUND else "too noisy"
 
     @property
     def is_loss(self) -> bool:
@@ -156,7 +161,8 @@ def split_loss(slow: Breakdown, fast: Breakdown | None) -> list[Part]:
     usual = (PADDING, WAVE, ALIGNMENT, LENGTHS, QUANTIZATION, STRIDES, *PASSES.values())
     for cause in [*(cause for cause in usual if cause in tested), *([LAUNCH] if slow.tiling else [])]:
         (here, error), (there, other_error) = slow.share_of(cause), fast.share_of(cause) if fast else (0.0, 0.0)
-        parts.append(Part(cause, here * flops, there * flops, (error + other_error) * flops, whole))
+        comparisons = 2 if error and other_error else 1
+        parts.append(Part(cause, here * flops, there * flops, (error + other_error) * flops, whole, comparisons))
     here = whole - sum(part.here for part in parts)
     there = fast.cost.seconds * flops - sum(part.there for part in parts) if fast else 0.0
     error = sum(size.rest.seconds * size.rest.noise + size.share_of(LAUNCH)[1] for size in sizes) * flops
@@ -169,6 +175,8 @@ def main_cause(slow: Breakdown, fast: Breakdown | None = None) -> str | None:
 
     The remainder is named only if it is twice the largest part that has a name, and no part is too noisy to tell.
     """
+    if fast is None and slow.is_launch_bound:
+        return LAUNCH
     if fast is None:
         found = [e for e in slow.experiments.values() if e.gain.is_above and e.gain.value > 1 + MIN_DROP]
         return max(found, key=lambda e: e.cost).cause if found else None

@@ -87,12 +87,13 @@ class Tiling(NamedTuple):
     n: int
     k: int
     wave: int
+    splits: bool = False  # whether the last wave's tiles may be split along K
 
     @classmethod
     def of(cls, variant: GemmVariant) -> "Tiling":
         """A CPU splits the work evenly among its cores, so only its register tile leaves an edge."""
         if isinstance(variant, GpuVariant):
-            return cls(*variant.tile, variant.processors)
+            return cls(*variant.tile, variant.processors, variant.values.get("split_k", 1) != 1)
         values = variant.values
         rows = values.get("micro_m", 1)
         columns = values.get("micro_n", values.get("micro_vectors", 1) * getattr(variant, "lanes", 1))

@@ -44,6 +44,7 @@ _PREDICTED = (
     "Nothing was run. The times are the cost model's, which was fitted on an H100 and is often wrong by a tenth there, "
     "and by more on other cards."
 )
+_TOO_NOISY = "The timings are too noisy to name a cause; try a quieter machine, or a larger --budget."
 _OUTCOMES = {"different": "", "no difference": ", no difference", "too noisy": ", too noisy to tell"}
 Sweep = tuple[str, Sequence[int]]  # the sides that vary together, and their values
 
@@ -100,38 +101,42 @@ def _comparison(slow: Breakdown, fast: Breakdown | None, basis: str) -> str:
     return f"With one kernel, {here} and {there} ({basis}); in throughput, {verdict}."
 
 
+def _verdict(slow: Breakdown, fast: Breakdown | None, limit: Limit | None) -> str:
+    """A cause of loss is named only for a size that is known to be slower, or that is compared with none."""
+    kept, parts = fast.cost.over(slow.cost) if fast else None, {part.cause: part for part in split_loss(slow, fast)}
+    is_slower = bool(kept and kept.is_below)
+    if kept and kept.outcome == "too noisy":
+        return _TOO_NOISY
+    if slow.is_launch_bound and not is_slower:
+        return f"Most of the time is launch overhead: a tiny product takes {text.micros(slow.launch.seconds)}."
+    if limit and limit.name == "memory" and not is_slower and limit.memory_seconds > slow.whole.seconds / 3:
+        return "Memory is the limit, so the time goes to reading B."
+    if kept and not is_slower:
+        return "So there is no loss to explain."
+    if not (cause := main_cause(slow, fast)):
+        return _TOO_NOISY if any(p.outcome == "too noisy" for p in parts.values()) else "No single cause stands out."
+    loss, total = parts[cause].loss, sum(part.loss for part in parts.values())
+    amount = text.micros(loss)
+    if fast and loss > total:
+        amount += f", of which other parts win back {text.micros(loss - total)}"
+    elif fast:
+        amount += f" of the {text.micros(total)} lost"
+    if cause == REMAINDER:
+        return f"No experiment accounts for {amount}."
+    return f"The main cause is {_NAMED.get(cause, cause)}, with {amount}."
+
+
 def answer_section(slow: Breakdown, fast: Breakdown | None, tiling: Tiling, basis: str, limit: Limit | None) -> Section:
-    """Two sentences, and the picture. A cause is named only for a size that is known to be slower, or alone."""
-    problem, parts = slow.problem, {part.cause: part for part in split_loss(slow, fast)}
-    is_slower = not fast or fast.cost.over(slow.cost).is_below
-    if limit and limit.name == "memory" and not (fast and is_slower):
-        verdict = str(limit)
-    elif cause := main_cause(slow, fast) if is_slower else None:
-        amount = text.micros(parts[cause].loss)
-        if fast:
-            amount += f" of the {text.micros(sum(part.loss for part in parts.values()))} lost"
-        verdict = f"The main cause is {_NAMED.get(cause, cause)}, with {amount}."
-        if cause == REMAINDER:
-            verdict = f"No experiment accounts for {amount}."
-    elif any(part.outcome == "too noisy" for part in parts.values()):
-        verdict = "The timings are too noisy to name a cause; try a quieter machine, or a larger --budget."
-    else:
-        verdict = "No single cause stands out." if is_slower else "So there is no loss to explain."
-    picture = TilePicture(
-        f"How the fixed kernel divides {text.size(problem)}",
-        (problem.m, problem.n),
-        (tiling.m, tiling.n),
-        tiling.wave,
-        problem.batch,
-    )
-    return Section("The answer", [f"{_comparison(slow, fast, basis)} {verdict}", picture])
+    problem, title = slow.problem, f"How the fixed kernel divides {text.size(slow.problem)}"
+    picture = TilePicture(title, (problem.m, problem.n), tiling[:2], tiling.wave, problem.batch, tiling.splits)
+    return Section("The answer", [f"{_comparison(slow, fast, basis)} {_verdict(slow, fast, limit)}", picture])
 
 
 def _evidence(part: Part, slow: Breakdown) -> str:
     if experiment := slow.experiments.get(part.cause):
         return text.evidence(experiment)
     if part.cause == LAUNCH:
-        return f"a tiny product takes {text.micros(slow.launch.seconds)}"
+        return f"a tiny product takes {text.micros(slow.launch.seconds)}, which the larger products above share out"
     return "what is left" if part.cause == REMAINDER else "nothing to change at this size"
 
 

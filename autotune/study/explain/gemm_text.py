@@ -13,6 +13,10 @@ def size(problem: GemmProblem) -> str:
     return "x".join(map(str, problem.shape[:3]))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def micros(seconds: float) -> str:
     return f"{seconds * 1e6:z,.{1 if seconds < 1e-3 else 0}f} us"
 
@@ -51,9 +55,10 @@ def losses(slow: Breakdown, fast: Breakdown) -> str:
 
 
 def _edges(problem: GemmProblem, tiling: Tiling) -> str:
-    names = ("rows", "tile"), ("columns", "tile"), ("terms", "K iteration")
+    names = ("row", "tile"), ("column", "tile"), ("term", "K iteration")
     return " ".join(
-        f"{side} {name} need {count} {unit}{'s' * (count > 1)} of {tile}; the last is {side % tile}/{tile} full."
+        f"{counted(side, name)} need{'s' * (side == 1)} {counted(count, unit)} of {tile}; "
+        f"the last is {side % tile}/{tile} full."
         for side, tile, count, (name, unit) in zip(problem.shape, tiling, tiling.counts(problem), names, strict=False)
         if side % tile
     )
@@ -61,8 +66,11 @@ def _edges(problem: GemmProblem, tiling: Tiling) -> str:
 
 def _waves(problem: GemmProblem, tiling: Tiling) -> str:
     full, rest = divmod(tiles := tiling.tiles(problem), tiling.wave)
-    waves = f"{full} full wave{'s' * (full > 1)} and " if full else ""
-    return f"The device works on {tiling.wave} tiles at a time, so {tiles} are {waves}one wave of only {rest}."
+    waves = (
+        f"so {tiles} are {counted(full, 'full wave')} and one wave of only {rest}" if full else f"and has only {rest}"
+    )
+    split = " The kernel splits those along K for the idle units, which wins back only a part." if tiling.splits else ""
+    return f"The device works on {tiling.wave} tiles at a time, {waves}.{split}"
 
 
 def _alignment(problem: GemmProblem) -> str:

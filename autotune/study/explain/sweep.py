@@ -94,18 +94,18 @@ def describe_curve(name: str, rates: Sequence[float], found: Sequence[Step], bas
     name = name.capitalize() if name.islower() else name
     said = [f"{name}: {min(rates):.3g} to {max(rates):.3g} TFLOP/s ({basis})."]
     if drops:
-        said.append(f"Of its {len(found)} steps, {drops} {'is a drop' if drops == 1 else 'are drops'}.")
+        said.append(f"It has {text.counted(drops, 'drop')} in {text.counted(len(found), 'step')}.")
     elif found and not noisy:
         said.append(f"No step falls by more than {percent_above(max(0, *(1 - step.kept.low for step in found)))}.")
     if noisy:
-        said.append(f"{noisy} of its {len(found)} steps {'is' if noisy == 1 else 'are'} too noisy to tell.")
+        said.append(f"{text.counted(noisy, 'step')} of {len(found)} {'is' if noisy == 1 else 'are'} too noisy to tell.")
     return " ".join(said)
 
 
 def _answer(
     found: Sequence[Drop], every: Sequence[Step], at: Sequence[str], names: dict[Runner, str], basis: str
 ) -> str:
-    """It speaks of the deepest drop in each of two curves, ours first."""
+    """Names the deepest drop in each of two curves, ours first, and says if steps were too noisy."""
     deepest = {drop.runner: drop for drop in sorted(found, key=lambda drop: -drop.kept)}
     said = [
         f"For {names[runner]}, the deepest drop is {1 - drop.kept:.0%} at {at[drop.after]} ({basis}), and "
