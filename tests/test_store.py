@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import shutil
 import subprocess
 import sys
@@ -171,6 +172,26 @@ def test_format_1_opens_whole(tuned, family):
     assert all(state_of(table, target("h100"), entry) != "retired" for entry in entries)
     table.change([], {})
     assert table.path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["gemm", "fft", "convolution", "similarity"])
+def test_format_1_with_the_fields_of_0_2_0_opens_whole(tuned, name):
+    """The fixture has each new field of a problem, and most variants. It is never edited."""
+    shutil.copytree(ROOT / "tests" / "formats" / "1-extended", tuned)
+    assert (tables := tables_in(tuned, FAMILIES[name]))
+    for table in tables:
+        entries, before = table.read(), table.path.read_bytes()
+        assert len(entries) == len(json.loads(before)["entries"]) >= 2
+        card = target("h100")
+        assert table.device != card.key or "retired" not in [state_of(table, card, entry) for entry in entries]
+        table.change([], {})
+        assert table.path.read_bytes() == before
+
+
+def test_an_own_kernels_table_of_0_2_0_opens():
+    tables = cli_json("show", "--tuned", ROOT / "tests" / "formats" / "1-extended")["tables"]
+    ((entry,),) = [table["entries"] for table in tables if table["family"] == "transpose"]
+    assert entry["config"]["TILE"] == 16 and entry["state"] != "unknown"
 
 
 @pytest.mark.parametrize("card", [target("h100"), target_in("h100", "opencl")], ids=lambda card: card.backend)
