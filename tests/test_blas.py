@@ -90,6 +90,7 @@ def faulty(blas):
     return lambda script, **options: blas.client(script, LD_PRELOAD=shim, **options)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("letter", LETTERS)
 @pytest.mark.parametrize(("program", "data", "verdicts"), [("xblat3{}", "{}blat3.in", 2), ("x{}cblat3", "{}in3", 3)])
 def test_the_reference_suite_passes_on_the_device(blas, tmp_path, letter, program, data, verdicts):
@@ -104,6 +105,7 @@ def test_the_reference_suite_passes_on_the_device(blas, tmp_path, letter, progra
     assert on_device > 5000 and not on_host and not done.messages
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("letter", LETTERS)
 def test_the_device_alone_is_exact(blas, letter):
     """It needs no other BLAS, so it runs wherever there is a card. The last three products are cut into panels, each
@@ -209,6 +211,7 @@ def test_a_blas_with_only_the_c_interface_is_found(blas, tmp_path):
     assert blas.client(script, other, AUTOTUNE_OFFLOAD="never").output == "102 112 111 3 2 4 5 7 6 8 9 113 3 4"
 
 
+@pytest.mark.exhaustive
 def test_measured_thresholds_decide(blas, faulty, tmp_path):
     """Wherever the thresholds fall, a product at one or between two goes to the device, and one that is below all of
     them does not. They are measured against the BLAS that is named, even where the library itself is preloaded."""
@@ -364,6 +367,7 @@ def test_only_a_new_export_of_gemm_removes_the_blas(blas, tmp_path):
     assert list(tmp_path.glob("blas_*")) == [mine]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_cuda_copies_panels_through_pinned_memory(tmp_path):
     """The stand-in driver checks each copy and runs no kernel, so every sum is the 1 that its memory starts with."""
@@ -388,6 +392,7 @@ print("result", *np.unique(c))
     assert "lacks that type" in h100.client("check(9, 9, 9, letter='d')", other=None, status=1).messages[0]
 
 
+@pytest.mark.exhaustive
 def test_hip_builds(tmp_path):
     if not compiler_for(target_in("gfx906", "hip")):
         pytest.skip("the compilers for hip are not installed")

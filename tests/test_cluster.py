@@ -127,6 +127,7 @@ def read_tsv(text):
     return np.array([line.split("\t")[1:] for line in text.splitlines()[1:]], float)
 
 
+@pytest.mark.exhaustive
 def test_another_worker_takes_over_the_device_of_a_killed_worker(cluster, cpu, tuned):
     cluster.start(*[DYING.format(2)] * 2)
     (kind,) = run("gemm", "--size", "16,24,32", *NAIVE, "--cluster", cluster.address)["devices"]
@@ -151,6 +152,7 @@ def test_a_device_locked_by_another_command_is_not_timed(cpu, tmp_path, monkeypa
     assert len(kind["unreached"]) == 1 and not TrialLog(GEMM, cpu, GEMM.problem(16)).read()
 
 
+@pytest.mark.exhaustive
 def test_sizes_are_distributed_and_each_kind_of_device_is_tuned_without_client_files(cluster, tuned, tmp_path):
     (folder := tmp_path / "kernel").mkdir()
     shutil.copy(ROOT / "examples" / "stencil.j2", folder)

@@ -294,6 +294,7 @@ def test_the_vendors_library_computes_the_same(device, dtype):
     assert harness.error(library.launch) < harness.error_bound
 
 
+@pytest.mark.exhaustive
 def test_the_commands(cpu, tuned):
     store(tuned, cpu, GEMM.problem((37, 29, 21), "complex128"), {"variant": "naive"})
     assert "complex128" in cli("verify", "--device", cpu.id).stdout

@@ -64,6 +64,7 @@ def test_the_models_fit_the_timings_in_eight_bits_and_fewer():
     assert not {name: errors[name] for name, most in MOST_NARROW_ERRORS.items() if errors[name] > most}
 
 
+@pytest.mark.exhaustive
 def test_a_fit_repairs_a_corrupted_model_and_can_be_written(shapes, restored):
     measurements = fit_costs.Measurements(H100, [s for s in shapes if s.problem.dtype == "float16"][::12])
     sound = measurements.median_errors()["wgmma"]
@@ -89,6 +90,7 @@ def test_layers_are_chosen_for_what_dispatch_makes_of_them(shapes):
     assert min(rows) <= 16 and max(rows) >= 2048 and chosen[0][1] < 0.85 and chosen[-1][1] > 0.94
 
 
+@pytest.mark.exhaustive
 def test_collected_timings_become_a_verified_table(device, tuned, tmp_path):
     def run(script, *options):
         command = [sys.executable, ROOT / "benchmarks" / script, file, "--device", device.id, *map(str, options)]

@@ -106,6 +106,7 @@ def test_a_held_out_gate_has_an_even_width():
     assert [problem.shape[:3] for problem in drawn] == [(5, 8, 9), (5, 7, 9)]
 
 
+@pytest.mark.exhaustive
 def test_held_out_sizes_are_tuned_aside(cpu, tuned):
     table, _ = store(tuned, cpu, GEMM.problem(64), {"variant": "naive"})
     before = table.path.read_bytes()

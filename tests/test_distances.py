@@ -66,6 +66,7 @@ def test_the_commands_output_is_read_by_scikit_bio_and_numpy(files, tmp_path, cp
         invoke(*arguments, files[0])
 
 
+@pytest.mark.exhaustive
 def test_tune_load_show_verify_emit_and_bench(files, device, monkeypatch):
     subject = [files[0], "--tree", files[1], "--device", device.id]
     with pytest.raises(autotune.Error, match="no entry for this tree"):
@@ -108,6 +109,7 @@ def test_the_baseline_is_correct_on_any_tree(cpu):
     assert harness._exact.min() < 0.9 and similarity_peers.baseline(harness).error < 1e-6
 
 
+@pytest.mark.exhaustive
 def test_the_example_runs(tmp_path):
     pytest.importorskip("skbio")
     assert "100% of samples" in run_script(ROOT / "examples" / "microbiomes.py", tmp_path / "pcoa.png")

@@ -16,6 +16,7 @@ def test_a_working_installation_passes_every_family(device):
     assert (tested, report["failed"]) == ({"gemm", "fft", "convolution", "similarity"}, 0)
 
 
+@pytest.mark.exhaustive
 def test_each_problem_comes_with_its_fix(device, tuned, tmp_path, monkeypatch):
     table, _ = store(tuned, device, GEMM.problem(64), SMALL_TILES)
     edit(table, lambda document: document["entries"][0].update(driver="an older one"))

@@ -57,6 +57,7 @@ def verify_configs(device, kind, problem_of, seeds):
     return len(errors)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("device", "kind", "dtype", "precision"), CASES)
 def test_every_variant_applies_the_epilogue_after_the_whole_of_k(device, kind, dtype, precision):
     def problem_of(shape, layout, aligned):
@@ -65,6 +66,7 @@ def test_every_variant_applies_the_epilogue_after_the_whole_of_k(device, kind, d
     assert verify_configs(device, kind, problem_of, range(4 if device.kind == "gpu" else 2)) >= 4
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("device", "kind", "dtype", "precision"), CASES)
 def test_every_variant_serves_a_gate(device, kind, dtype, precision):
     def problem_of(shape, layout, aligned):
@@ -147,6 +149,7 @@ def test_verification_finds_one_wrong_element(device, activation):
         harness.quick_check(spoiled)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "dtypes", [("float16", "float16", "float32"), ("float32", "bfloat16", "float16"), ("float32", "float32", "float16")]
 )

@@ -219,6 +219,7 @@ def test_the_sizes_derived_from_a_gate_have_even_widths():
     assert calibration_sizes(H100, GEMM.default(H100, gates[0])[0], gates, "n")
 
 
+@pytest.mark.exhaustive
 def test_one_size(device, tuned, tmp_path):
     page = tmp_path / "why <b>.html"
     data = cli_json("explain", "gemm", "--size", 65, "--budget", 4, "--device", device.id, "--report", page)
@@ -250,6 +251,7 @@ def test_a_size_is_explained_for_a_card_that_is_not_here(tmp_path):
     assert "The last wave keeps" in (tmp_path / "a.svg").read_text()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_target_has_a_lesson(name, tuned):
     for sizes in (None, ("m", range(1020, 1030))):

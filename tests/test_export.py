@@ -122,6 +122,7 @@ def assert_chooses_as_python(library, at, device, root, dtype):
     return configs
 
 
+@pytest.mark.exhaustive
 def test_the_examples_run_under_the_sanitizers(exported, tmp_path):
     device, folder, _ = exported
     environment = with_drivers(tmp_path) | {"ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0"}
@@ -140,6 +141,7 @@ def test_gemm_chooses_as_python(exported):
     assert len(assert_chooses_as_python(program.library, at, device, folder / "tuned", "float32")) > 2
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("name", "language", "dtype"),
     [("h100", "cuda", "float16"), ("h200", "opencl", "float32"), ("arc-a750", "opencl", "float32")],
@@ -346,6 +348,7 @@ def test_kernels_for_another_device_give_an_error(cpu, tmp_path):
     assert cpu.name in message and message.endswith("is not a GPU")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("language", ["cuda", "hip"])
 def test_cuda_and_hip_compile(cpu, tmp_path, language):
     """Compiles all the host code, and one kernel of each name."""
@@ -362,6 +365,7 @@ def test_cuda_and_hip_compile(cpu, tmp_path, language):
         assert compiled(device, path.read_text())
 
 
+@pytest.mark.exhaustive
 def test_an_export_harms_no_other_file(cpu, tmp_path):
     options = "export", "fft", "--device", "cpu", "-o", tmp_path
     cli(*options, "--size", 64)

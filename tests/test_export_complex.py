@@ -47,6 +47,7 @@ def exported(request, tmp_path_factory, binaries):
     return device, folder, Program(folder, device)
 
 
+@pytest.mark.exhaustive
 def test_the_example_runs(exported, tmp_path):
     assert "right" in run(exported[1] / "shared/example_gemm", env=with_drivers(tmp_path))
 

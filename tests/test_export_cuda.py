@@ -69,6 +69,7 @@ def pythons_launches(plan, sizes, monkeypatch, scalars):
     return lines
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_it_launches_what_python_would(tmp_path, tuned, monkeypatch):
     pytest.importorskip("cuda.bindings")
@@ -94,6 +95,7 @@ def test_it_launches_what_python_would(tmp_path, tuned, monkeypatch):
             assert run(sys.executable, "-c", CALLER, *libraries, name, *problem.shape[:3]).splitlines() == lines
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_eight_bit_products_launch_what_python_would(tmp_path, tuned, monkeypatch):
     """B is row-major, so a pass transposes it for the eight-bit instructions."""
@@ -113,6 +115,7 @@ def test_eight_bit_products_launch_what_python_would(tmp_path, tuned, monkeypatc
         assert launched.splitlines() == [*expected, f"{OK}"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_complex_products_launch_what_python_would(tmp_path, tuned, monkeypatch):
     """The real product is split for the tensor cores, between the passes of the complex one."""

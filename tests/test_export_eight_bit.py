@@ -129,6 +129,7 @@ def pythons_choice(device, root, given):
     return choose(GEMM, device, problem, root, sizes)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", NAMES)
 def test_they_choose_pythons_kernel(exported, name):
     (device, root, _, sources), rng, configs = exported, random.Random(0), set()
@@ -144,6 +145,7 @@ def test_they_choose_pythons_kernel(exported, name):
     assert len(configs) > 1
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", NAMES)
 def test_they_give_pythons_bits(exported, name):
     (device, root, *_), odd = exported, NAMES.index(name) % 2 == 1

@@ -59,6 +59,7 @@ def call(program, name, *described, run=True):
     return program.call(name, *calling, choice=choice) if run else (status, choice.config.decode())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["hgemm", GELU, GATED])
 def test_they_choose_as_python(exported, name):
     (device, root, program), rng, configs = exported, random.Random(0), set()
@@ -128,6 +129,7 @@ def test_they_refuse_what_they_cannot_do(exported):
     assert program.library.autotune_message(program.handle) == b"C overlaps the bias or the residual"
 
 
+@pytest.mark.exhaustive
 def test_a_bad_epilogue_is_named(tmp_path):
     for family, epilogue, words in [
         ("gemm", "bias+tanh", "has no 'tanh'"),

@@ -48,6 +48,7 @@ def test_a_kernel_that_is_wrong_at_other_sizes_is_never_stored(device, tuned):
     assert "at 5x3x1" in failures["elsewhere"] and failures["elsewhere"] in outcome.failure
 
 
+@pytest.mark.exhaustive
 def test_a_crash_or_a_hang_costs_one_trial(device, tuned, monkeypatch):
     monkeypatch.setattr(evaluator, "RUN_SECONDS", 5)
     outcome, failures, stored = tune(device, tuned, "segfault", "endless", "none")
@@ -119,6 +120,7 @@ def eventually(condition, seconds=90):
         time.sleep(0.05)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="needs /proc")
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_a_signal_leaves_the_table_whole_and_the_command_resumes(cpu, tuned, number, status):
@@ -178,6 +180,7 @@ def test_a_full_disk_leaves_the_table_untouched(cpu, tuned):
     assert not list(table.path.parent.glob("*.draft"))
 
 
+@pytest.mark.exhaustive
 def test_a_short_budget_lists_what_it_did_not_reach_and_goes_on(cpu):
     command = ["gemm", "--device", cpu.id, "--size", "8,16,24", "--budget", 0.1, "--set", "variant=naive"]
     assert [problem["m"] for problem in cli_json(*command)["unreached"]] == [16, 24]

@@ -38,6 +38,7 @@ def test_each_kind_of_pass(device, variant_type, case):
         verify(device, problem, random_config(variant_type, device, problem, (seed, case), schedule=case[-1]))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("schedule", ["2x3x5x7", "4x8x11", "13x16", "32x27", "64x31"])
 def test_butterflies(device, schedule):
     problem = FFT.problem(eval(schedule.replace("x", "*")), "complex128")
@@ -105,6 +106,7 @@ print("done")
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(all(device.kind != "simulator" for device in autotune.devices()), reason="no Oclgrind")
 def test_oclgrind_finds_no_race_or_overrun():
     environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}

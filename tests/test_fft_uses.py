@@ -32,6 +32,7 @@ def run_script(*arguments):
     return done.stdout
 
 
+@pytest.mark.exhaustive
 def test_tune_show_verify_and_bench(device, monkeypatch):
     problem = ["--device", device.id, "--size", "60", "--dtype", "float32", "--points", 6000]
     (result,) = cli_json("fft", *problem, "--trials", 3)["results"]
@@ -142,12 +143,14 @@ def test_unsupported_calls_fall_back_to_scipy(served, monkeypatch):
     assert not served and all(map(np.array_equal, results, (scipy.fft.dct(wider(x)), scipy.fft.fft(wider(x)))))
 
 
+@pytest.mark.exhaustive
 def test_a_part_of_scipys_own_suite():
     chosen = "test_rfft2 or test_irfftn or test_ihfft2 or TestIRFFTN or non_standard_params"
     report = run_script(ROOT / "tests" / "scipy_suite.py", "basic", "-k", chosen)
     assert int(re.search(r"transforms in (\d+) tests ran on our kernels", report)[1]) >= 12
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", fft_sweep.SETS)
 def test_a_sample_of_the_sweep(device, name, request):
     if name.isdigit():

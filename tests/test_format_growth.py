@@ -32,6 +32,7 @@ UNKNOWN = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", UNKNOWN)
 def test_an_unknown_entry_is_kept_skipped_and_shown(cpu, tuned, tmp_path, kind):
     change, words = UNKNOWN[kind]

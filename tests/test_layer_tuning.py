@@ -46,6 +46,7 @@ def test_plans_and_libraries_read_the_copy_that_they_are_given(device, options):
         assert abs(harness.fetch(harness.matrices("c"))).min() > 0
 
 
+@pytest.mark.exhaustive
 def test_tuning_stores_the_librarys_time_and_verify_adds_it(cpu, tuned):
     options = ("--size", "4x32x16", "--weights", "--activation", "swiglu", "--device", "cpu")
     assert "over NumPy, plain product" in cli("gemm", *options, "--trials", 1).stdout

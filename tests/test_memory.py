@@ -69,6 +69,7 @@ def test_a_call_that_runs_out_of_memory_raises_our_error_and_the_next_one_works(
     assert not done.returncode, done.stderr
 
 
+@pytest.mark.exhaustive
 @linux
 @pytest.mark.parametrize("command", ["bench gemm", "gemm"])
 def test_a_command_that_runs_out_of_memory_says_so(cpu, command):

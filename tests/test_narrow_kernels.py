@@ -49,6 +49,7 @@ CASES = [
 ]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("device", "cls", "options"), CASES)
 def test_any_config_on_any_shape(device, cls, options):
     rng, served = random.Random(f"{cls.name} {options}"), 0
@@ -91,6 +92,7 @@ def test_a_kernel_with_a_wrong_argument_is_caught(cpu, options, argument):
             check(harness.launcher(dataclasses.replace(plan, launches=launches)))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("device", COMPILED.values(), ids=COMPILED)
 def test_the_defaults_build_for_the_targets_without_spills(device):
     problems = [GEMM.problem((1, 4096, 4096), **WEIGHTS[0]), GEMM.problem((8, 4096, 4096), **WEIGHTS[3])]

@@ -133,6 +133,7 @@ def test_the_command(tmp_path, cpu, monkeypatch):
     assert (path.read_text(), set(tmp_path.iterdir())) == before
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("device", COMPILED.values(), ids=COMPILED)
 def test_the_kernels_build_for_the_targets_without_spills(device):
     plans = [selection_plan(device), *(finish_plan(device, metric) for metric in METRICS[1:4])]
@@ -155,6 +156,7 @@ print("done")
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(all(device.kind != "simulator" for device in autotune.devices()), reason="no Oclgrind")
 def test_oclgrind_finds_no_race_or_overrun():
     assert under_oclgrind(SIMULATED) == ("done", "")

@@ -46,6 +46,7 @@ def every_family():
         print(error)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("card", "expected"),
     {

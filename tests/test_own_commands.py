@@ -37,6 +37,7 @@ def export(kernel, device, tuned, folder):
     write_project(folder, project_files(own_contents(family, device, tuned, [family.problem(family.default_size)])))
 
 
+@pytest.mark.exhaustive
 def test_bench_has_the_default_config_and_no_invented_rate(cpu, tuned):
     family = family_named(REDUCTION)
     store(tuned, cpu, family.problem(999), {"variant": "own", "THREADS": 32}, family=family)
@@ -45,6 +46,7 @@ def test_bench_has_the_default_config_and_no_invented_rate(cpu, tuned):
     assert "TFLOP" not in cli("show", REDUCTION, "--device", cpu.id).stdout
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("work", "words"),
     [("", "Declare `flops`, `bytes`"), ("bytes = lambda n: 4 * n", "GB/s for the"), ("flops = lambda n: n", "GFLOP/s")],

@@ -34,6 +34,7 @@ def changed(tmp_path, old="", new=""):
     return path
 
 
+@pytest.mark.exhaustive
 def test_the_square_is_short_and_is_tuned_resumed_and_loaded(device, tuned):
     assert len(SQUARE.read_text().splitlines()) < 30
     options = "--size", "1000", "--device", device.id
@@ -47,6 +48,7 @@ def test_the_square_is_short_and_is_tuned_resumed_and_loaded(device, tuned):
         np.testing.assert_array_equal(kernel(x), x * x)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("dtype", "staged"), [("float32", 1), ("float16", 0)])
 def test_the_stencil(device, dtype, staged):
     options = "--size", "70x133", "--dtype", dtype, "--set", f"staged={staged}", "--device", device.id
@@ -75,6 +77,7 @@ def test_scalars_integers_words_and_arrays_in_place(library, tmp_path):
     assert library.get(y).tolist() == [30, 22, 10, 30, 18]
 
 
+@pytest.mark.exhaustive
 def test_pins_in_any_case_and_tables_without_their_file(cpu, tmp_path, tuned):
     (path := tmp_path / "fft.py").write_text(TALLY)
     cli("kernel", path, "--set", "BLOCK_SIZE=96", "--set", "way=Fused", "--device", "cpu")
@@ -121,6 +124,7 @@ def test_a_mistake_in_a_template_file_has_its_own_line(cpu, tmp_path):
         autotune.load(tmp_path / "stencil.py", 9, device=cpu)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("old", "new", "status", "words"),
     [
@@ -138,6 +142,7 @@ def test_the_command_stores_nothing_wrong(device, tmp_path, tuned, old, new, sta
     assert any(word in said for word in words), said
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("new", "words"),
     [
@@ -173,6 +178,7 @@ def test_a_call_that_does_not_fit(cpu):
             kernel(*operands)
 
 
+@pytest.mark.exhaustive
 def test_a_new_size_retires_the_entries(cpu, tuned, tmp_path):
     family = family_named(changed(tmp_path))
     store(tuned, cpu, family.problem(64), {"variant": "own"}, family=family)

@@ -87,6 +87,7 @@ def test_products_are_exact_on_small_integers(library, scheme, dtype):
             assert_array_equal(library.get(found), a.astype(float) @ b)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("rows", [2, 100])
 def test_the_epilogues_apply(library, rows):
     a, bias, old = normal(rows, 130), normal(50, seed=1), normal(rows, 50, seed=2)
@@ -203,6 +204,7 @@ def test_an_entry_for_quantized_weights_serves_no_other_product(tuned):
     assert [choose(GEMM, device, p, tuned).origin for p in (problem, *others)] == ["exact", "default", "default"]
 
 
+@pytest.mark.exhaustive
 def test_a_recording_is_tuned_loaded_verified_and_emitted(cpu, tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOTUNE_RECORD", str(path := tmp_path / "shapes.csv"))
     a, weights = normal(2, 160), autotune.quantize(normal(160, 24), "int4", None, True, device=cpu)

@@ -40,6 +40,7 @@ def start(path, *arguments):
     return subprocess.Popen(command, cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.exhaustive
 def test_processes_record_at_once_and_the_commands_tune_it(cpu, tmp_path):
     path = tmp_path / "new folder" / "shapes.csv"
     for process in [start(path) for _ in range(3)]:
@@ -96,6 +97,7 @@ def test_the_budget_goes_where_the_time_does(tuned):
     assert (even.problems, even.seconds_for(even.problems, 90)) == ([rare, large, often], 30)
 
 
+@pytest.mark.exhaustive
 def test_recorded_products_that_the_device_cannot_run_are_skipped(cpu, tmp_path):
     """A BLAS records what it cuts into tiles, and what it passes on. Its rows for one product add up."""
     rows = "m,n,k,precision,count\n9000000,9000000,8,,1\n8,8,8,split,1\n"
@@ -113,6 +115,7 @@ def test_a_list_of_lengths(tmp_path):
     assert listed("fft", path, {"batch": 2}) == ([FFT.problem(1009, batch=2), FFT.problem((16, 32), batch=4)], {})
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("text", "words"),
     [

@@ -161,6 +161,7 @@ def run(*arguments):
     return CliRunner().invoke(app, ["bench", *map(str, arguments)], catch_exceptions=False).stdout
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("family", FAMILIES)
 def test_bench_compares_with_its_own_json(family, tmp_path, monkeypatch):
     def takes(seconds):

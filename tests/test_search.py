@@ -21,6 +21,7 @@ def drain(proposals, cost, most):
     return configs
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["h100", "v100", "arc-a750"])
 @pytest.mark.parametrize(("size", "dtype"), [(1025, "float32"), ((1, 4096, 4096), "float16"), (1, "float32")])
 def test_every_proposal_is_valid_and_new(name, size, dtype):
@@ -51,6 +52,7 @@ def test_a_small_space_is_exhausted_across_a_resume():
     assert len({str(config) for config in configs}) == len(configs) == sum(map(count, space.sample()))
 
 
+@pytest.mark.exhaustive
 def test_the_default_sampler_finds_what_the_model_misses():
     def cost(config):
         wanted = {"tile_m": 96, "tile_n": 64, "tile_k": 32, "stages": 4}

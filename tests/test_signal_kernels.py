@@ -26,6 +26,7 @@ VARIANTS = [
 ]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[1]} {case[2]}".replace(" ", "-"))
 @pytest.mark.parametrize(("device", "variant"), VARIANTS)
 def test_each_kind_of_pass(device, variant, case):

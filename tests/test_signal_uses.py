@@ -20,6 +20,7 @@ from autotune.store.dispatch import choose
 from autotune.study import bench
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("family", "options", "name"),
     [
@@ -82,6 +83,7 @@ def test_a_users_own_convolution_keeps_its_folder(cpu, tuned, tmp_path):
     assert [len(table["entries"]) for table in cli_json("show")["tables"]] == [1, 1]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -97,6 +99,7 @@ def test_what_the_commands_refuse(arguments, words):
     assert words in cli(*arguments.split(), status=2).stderr
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("suite", "chosen", "least"),
     [

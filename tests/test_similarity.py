@@ -73,6 +73,7 @@ def random_case(seed, nodes, samples, lengths):
     return tree, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("device", "kind"), VARIANTS)
 def test_random_trees_match_the_definition(device, kind):
     lengths = st.sampled_from([[0.1], [0.1, 0.1, -0.1], [0.1, 0.1, 0.1, 2.0], [0.05, -0.1, 1.8, 0.1]])
@@ -193,6 +194,7 @@ print("done")
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(all(device.kind != "simulator" for device in autotune.devices()), reason="no Oclgrind")
 def test_oclgrind_finds_no_race_or_overrun():
     assert under_oclgrind(SIMULATED) == ("done", "")

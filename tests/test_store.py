@@ -129,6 +129,7 @@ def test_an_entry_without_a_parameter_means_its_usual_value(cpu, tuned):
     assert autotune.load("gemm", 32, device=cpu, require="exact").config == entry.config
 
 
+@pytest.mark.exhaustive
 def test_merge_keeps_both_winners_until_they_are_timed_together(cpu, tuned, tmp_path):
     problem, other = GEMM.problem(256), tmp_path / "other"
     table, _ = store(tuned, cpu, problem, NAIVE, seconds=1e-9)
@@ -178,7 +179,8 @@ def test_format_1_opens_whole(tuned, family):
 def test_format_1_with_the_fields_of_0_2_0_opens_whole(tuned, name):
     """The fixture has each new field of a problem, and most variants. It is never edited."""
     shutil.copytree(ROOT / "tests" / "formats" / "1-extended", tuned)
-    assert (tables := tables_in(tuned, FAMILIES[name]))
+    tables = tables_in(tuned, FAMILIES[name])
+    assert tables
     for table in tables:
         entries, before = table.read(), table.path.read_bytes()
         assert len(entries) == len(json.loads(before)["entries"]) >= 2

@@ -87,6 +87,7 @@ def sampled_plans(family, device):
             yield SIMILARITY.variant(device, problem, config).plan()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 @pytest.mark.parametrize("device", COMPILED.values(), ids=COMPILED)
 def test_defaults_fit_their_registers_and_a_sample_builds(device, family):
@@ -155,6 +156,7 @@ def test_an_arc_without_subgroups_of_8_is_given_none():
     assert "reqd_sub_group_size(8)" in GEMM.default(ARC, GEMM.problem(4096, "float16"))[1].code
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["arc-a750", "gfx906", "v100"])
 def test_a_spill_would_be_seen(name):
     tiles = {"tile_m": 128, "tile_n": 128, "tile_k": 8, "thread_m": 16, "thread_n": 16}
@@ -213,6 +215,7 @@ def test_no_workspace_on_an_arc_exceeds_one_allocation():
     assert GEMM.default(ARC, problem)[1].workspace_bytes(problem.sizes) <= ARC.allocation_bytes
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("family", FAMILIES)
 def test_emit_writes_each_targets_kernels_and_their_resources(family, tmp_path):
     names = "arc-a750", "gfx906", "iluvatar-mr100", "h100"

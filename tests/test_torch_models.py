@@ -62,6 +62,7 @@ def test_compiled(name, interpreted):
     assert runners() == {"autotune"} and not vendor_products(gradients, compiled, x)
 
 
+@pytest.mark.exhaustive
 def test_the_benchmark(tmp_path):
     """It also takes a model in bfloat16 through Inductor's generated code."""
     command = [sys.executable, ROOT / "benchmarks/models.py", "--tiny", "eager-gpt2-small", "token-*"]

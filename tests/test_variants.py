@@ -24,6 +24,7 @@ SIDE = st.integers(1, 9) | st.integers(1, 300) | st.sampled_from([8, 64, 128, 13
 SHAPES = st.lists(st.tuples(SIDE, SIDE, SIDE | st.integers(1000, 2500), st.integers(1, 3)), min_size=4, max_size=4)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("device", "cls", "dtype", "precision"), CASES)
 def test_any_config_on_any_shape(device, cls, dtype, precision):
     context, served = open_device(device), []
@@ -85,6 +86,7 @@ def simulate(name):
     return done.stderr
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", [cls.name for d in SIMULATORS[:1] for cls in GEMM.variants if runnable(cls, d)])
 def test_oclgrind_finds_no_race_or_overrun(name):
     assert simulate(name) == ""
