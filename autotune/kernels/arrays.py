@@ -120,7 +120,7 @@ def project(context: Context, stream: Stream, sums: View, matrices: View, weight
 
 
 def _periodic(context: Context, stream: Stream, name: str, whole: View, period: View, **others: View) -> None:
-    """The kernel runs through `whole` in the order of its memory."""
+    """Runs a kernel over `whole`, in the order of its memory, with `period` repeated along each axis."""
     order = sorted(range(_RANK), key=lambda axis: -abs(whole.strides[axis]))
     described = {"side": whole.shape, "stride": whole.strides, "period": period.shape, "step": period.strides}
     sizes = {f"{key}{i}": numbers[axis] for key, numbers in described.items() for i, axis in enumerate(order)}

@@ -135,7 +135,10 @@ def formula(value: Number) -> Formula:
 
 @lru_cache(maxsize=256)
 def _compile(steps: tuple[Step, ...], constants: int) -> Any:
-    """The last step is the result. A step that is read once is inlined, which is faster."""
+    """Turns straight-line code into a Python function of the constants and the sizes.
+
+    The last step is the result. A step that is read once is inlined, which is faster.
+    """
     reads = Counter(index for symbol, *operands in steps if symbol in _OPERATIONS for index in operands)
     reads.update(index for symbol, *operands in steps if symbol in ("min", "max") for index in operands)  # read twice
     texts: list[str] = []

@@ -60,7 +60,7 @@ class Work(NamedTuple):
     bytes: float | None = None  # read and written
 
     def rates(self, seconds: float) -> dict[str, float]:
-        """Gives the known ones, by their unit."""
+        """Gives the rates that are known for a run of `seconds`, keyed by their unit."""
         amounts = {"TFLOP/s": (self.flops, 1e12), "GB/s": (self.bytes, 1e9)}
         return {unit: amount / seconds / scale for unit, (amount, scale) in amounts.items() if amount is not None}
 
@@ -71,7 +71,7 @@ _PLANS: dict[object, Plan | None] = {}  # the cache of `Family.plan`
 
 
 class Family(ABC, Generic[P]):
-    """A family is pickled to worker processes with every trial."""
+    """The base of all kernel families. An instance is pickled to worker processes with every trial."""
 
     name: str
     problem_type: type[P]
@@ -103,7 +103,10 @@ class Family(ABC, Generic[P]):
         return True
 
     def select(self, request: DeviceLike) -> Device:
-        """With no request, it is the usual device if that runs the family's language, and else the best that does."""
+        """Finds the device for a request.
+
+        With no request, it is the usual device if that runs the family's language, and else the best that does.
+        """
         if self.has_dialect((device := select(request)).dialect) or request:
             return device
         return next((other for other in matches("", devices()) if self.has_dialect(other.dialect)), device)

@@ -98,7 +98,10 @@ class Harness(ABC):
         return launch
 
     def timer(self, launch: Launcher, runs: int) -> Timer:
-        """Each sample is at least so many runs, in whole rotations, so no run finds a cold operand in the cache."""
+        """Makes the timer for a launcher.
+
+        A sample is at least `runs` runs, in whole rotations, so no run finds a cold operand in the cache.
+        """
         launches = [functools.partial(launch, *self.scalars, **operands) for operands in self.rotation()]
 
         def rotate(_keep_alive: object = self.operands) -> None:
@@ -149,7 +152,7 @@ class Harness(ABC):
         return array
 
     def _allocate(self, count: int, dtype: str) -> View:
-        """On a CPU the memory is NumPy's, as an application's is: its larger pages are a tenth faster."""
+        """Allocates an array. On a CPU it is NumPy's, as an application's is: its larger pages are a tenth faster."""
         if self.context.device.kind == "cpu":
             memory = np.empty(count * ITEMSIZE[dtype] + _PAGE, np.uint8)
             memory = memory[-memory.ctypes.data % _PAGE :]

@@ -14,7 +14,7 @@ XE_REGISTER_WORDS = 8  # Intel counts a subgroup's registers, each of 32 bytes
 
 
 def has_known_rules(device: Device) -> bool:
-    """For other devices, the functions below give an estimate from the limits that the driver reports."""
+    """Whether the device's occupancy rules are known. If not, they are estimated from the driver's limits."""
     return bool(device.capability) or device.architecture in ("gfx906", "acm-g10")
 
 
@@ -54,5 +54,5 @@ def block_limits(
 def blocks_per_sm(
     device: Device, threads: Number, shared_bytes: Number, registers: Number = None, lanes: Number = None
 ) -> Number:
-    """At least one, because a compiler spills until a block fits."""
+    """The blocks that an SM holds at once. It is at least one, because a compiler spills until a block fits."""
     return maximum(1, minimum(*block_limits(device, threads, shared_bytes, registers, lanes).values()))

@@ -91,6 +91,11 @@ def integers(**values: Number) -> Arguments:
     return {name: Integer(value) for name, value in values.items()}
 
 
+def wide_integers(**values: Number) -> Arguments:
+    """Makes 64-bit integer arguments."""
+    return {name: Integer(value, wide=True) for name, value in values.items()}
+
+
 class Helper(NamedTuple):
     """A template of types or functions that several kernels use."""
 
@@ -244,7 +249,10 @@ class Plan:
     def bind(
         self, context: Context, sizes: Mapping[str, int], tables: Mapping[str, Constant] | None = None
     ) -> BoundPlan:
-        """`tables` take the place of the operands that they name, whose addresses a run then ignores."""
+        """Compiles the kernels, and evaluates their grids and arguments for `sizes`.
+
+        `tables` take the place of the operands that they name, whose addresses a run then ignores.
+        """
         value = _evaluator(sizes)
         *offsets, total = itertools.accumulate((round_up(value(s), 256) for s in self.workspaces.values()), initial=0)
         arrays = [*self.operands, *(self.workspaces or ["no workspace"])]

@@ -13,7 +13,7 @@ from autotune.paths import cache_folder, resource
 
 
 class _ParseCache(jinja2.BytecodeCache):
-    """Parsing templates would otherwise be most of a process's first call."""
+    """Keeps parsed templates on disk, since parsing would otherwise be most of a process's first call."""
 
     def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
         bucket.bytecode_from_string(cache.read(self._path(bucket)) or b"")

@@ -75,7 +75,7 @@ def nearest(
 
 
 def _measure(normalize: str, long_branches: str, **options: Any) -> Measure:
-    """The defaults of the first two count as not given, since they do not apply to every metric."""
+    """Makes the `Measure`. Default `normalize` and `long_branches` count as not given, as some metrics lack them."""
     options["normalize"] = None if normalize == "mapped" else normalize
     options["long_branches"] = None if long_branches == "floor" else long_branches
     return Measure.of(**options)
@@ -104,7 +104,7 @@ class SimilarityKernel(Kernel):
 
     @functools.cached_property
     def _loaded(self) -> LoadedCollection | None:
-        """It is not pickled, so another process loads the collection at its first call."""
+        """The collection on the device, if any. It is not pickled, so another process loads it at its first call."""
         measure, counts = self._call_options["measure"], self._call_options["against"]
         return counts and LoadedCollection(measure, counts, self._device, self._root)
 

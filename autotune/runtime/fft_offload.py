@@ -40,7 +40,7 @@ def scipy_seconds(problems: Sequence[FftProblem], workers: int) -> float:
 
 
 def device_wins(device: Device, problems: Sequence[FftProblem], root: Path, theirs: float) -> bool:
-    """Whether it takes less than `theirs` seconds. No kernel is chosen if the copies alone take longer."""
+    """Whether the device takes less than `theirs` seconds. No kernel is chosen if the copies alone take longer."""
     copied = problems[0].array_bytes[0] + problems[-1].array_bytes[1]
     left = theirs - CALL_SECONDS - copied / COPY_BYTES.get(device.kind, COPY_BYTES["cpu"])
     return left > 0 and left > sum(_kernel_seconds(device, problem.forward, root) for problem in problems)

@@ -60,7 +60,7 @@ class GemmCall(NamedTuple):
         return self.epilogue, self.out_dtype, self.scheme, self.scales, self.conjugated
 
     def dtypes(self, dtype_of: Callable[[Array], str], out: Array) -> tuple[str, str]:
-        """That of the problem, and that of the result."""
+        """Checks the arrays' dtypes, and gives the problem's dtype and the result's."""
         given = dict.fromkeys(map(dtype_of, [self.a] if self.scheme.quantized else [self.a, *self.b]))
         dtype, *others = dict.fromkeys(map(dtype_of_problem, given))
         allowed = _BESIDE_WEIGHTS if self.scheme.quantized else (*DTYPES, *REAL_DTYPE, *EIGHT_BIT)
@@ -104,7 +104,10 @@ class GemmCall(NamedTuple):
     def operands(
         self, shapes: Shapes, view: Callable[[Array], View], out: View, *, weights: bool, summed: bool = True
     ) -> Operands:
-        """Where the product is not `summed`, A and B are not read, as in BLAS, so empty views stand in for them."""
+        """Makes the call's views, broadcast to one batch shape.
+
+        Where the product is not `summed`, A and B are not read, as in BLAS, so empty views stand in for them.
+        """
         _, batch, m, widths, k = shapes
         rows, columns = len(self.a.shape) > 1, len(self.b[0].shape) > 1
         c = _as_matrices(out, rows=rows, columns=columns)

@@ -24,7 +24,10 @@ _NEW_CALL = (KeyError, AttributeError, RuntimeError, TypeError, MemoryError)  # 
 
 
 class Caller:
-    """A call is repeated if its arrays have an earlier call's signatures. A plain product has a path of its own."""
+    """Runs GEMM calls, and keeps a fast path for each set of CUDA array signatures that it has met.
+
+    A plain product has a fast path of its own.
+    """
 
     def __init__(self, device: DeviceLike, planner: Callable[[], product.Planner], *, weights: bool) -> None:
         self._device, self._weights = device, weights
@@ -83,10 +86,8 @@ class Caller:
 
     def _open(self, call: GemmCall, out: Array) -> tuple[ArrayAdapter, product.Planner, Shapes, str]:
         """Checks the call. Gives its adapter, its planner, its shapes and the result's dtype."""
-        adapter, planner = (
-            open_adapter(call.inputs if out is None else [out, *call.inputs], self._device),
-            self._planner(),
-        )
+        adapter = open_adapter(call.inputs if out is None else [out, *call.inputs], self._device)
+        planner = self._planner()
         dtype, out_dtype = call.dtypes(adapter.dtype, out)
         GEMM.require(adapter.context.device, GemmProblem(1, 1, 1, dtype=dtype, precision=planner.precision))
         if "float64" in (out_dtype, *map(adapter.dtype, call.aux)):
@@ -135,7 +136,7 @@ class Caller:
 
 
 def _clash(view: View, c: View) -> tuple[int, int]:
-    """C overlaps the view if its address less the view's is strictly between these."""
+    """The bounds strictly between which C's address less the view's makes the two overlap."""
     return view.span[0] - c.span[1], view.span[1] - c.span[0]
 
 

@@ -53,7 +53,7 @@ class OpenclAdapter(ArrayAdapter):
         return View(address, array.shape, element_strides(array), self.dtype(array))
 
     def transposed(self, array: Array) -> Array:
-        """It is a copy, since PyOpenCL can do little with a strided array, and cannot even fetch it."""
+        """Copies the array with its last two axes exchanged, since PyOpenCL cannot even fetch a strided one."""
         *leading, rows, columns = range(array.ndim)
         source = self.view(array).transposed((*leading, columns, rows))
         with self.writing(copy := self.empty(array, source.shape), read=False) as target:

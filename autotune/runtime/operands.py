@@ -61,7 +61,7 @@ class Operands(NamedTuple):
         return self.with_views(View(x.address % ALIGNMENT, *x[1:4], i) for i, x in enumerate(self.views))
 
     def addressable(self, scratch: Scratch, overlapping: Container[int] = ()) -> "Operands":
-        """Puts scratch arrays, not yet filled, for the views that no kernel takes and those at `overlapping` places."""
+        """Replaces with unfilled scratch arrays the views that no kernel takes, and those at `overlapping` places."""
         views, gated, at_c = list(self.views), self.epilogue.is_gated, 1 + len(self.b)
 
         def dense(x: View, broadcast_axes: int) -> View:
@@ -75,9 +75,8 @@ class Operands(NamedTuple):
                 views[place] = dense(x, len(x.shape))
         if gated and _significant_strides(views[1]) != _significant_strides(views[2]):
             views[1:3] = (dense(x, 0) for x in self.b)
-        if not (
-            _storage(self.c, output=True) or (not (gated or self.scales) and _storage(_transposed(self.c), output=True))
-        ):
+        can_transpose = not (gated or self.scales)
+        if not (_storage(self.c, output=True) or (can_transpose and _storage(_transposed(self.c), output=True))):
             views[at_c] = dense(self.c, 0)
         return self.with_views(views)
 

@@ -96,7 +96,7 @@ class _Recorder:
                 self._counts.clear()
 
     def _write(self, counts: Mapping[_Cells, int], *, join: bool) -> None:
-        """The application goes on, whatever is wrong with the file."""
+        """Appends the counts, and with `join` merges equal rows. A fault warns once and ends the recording."""
         from filelock import FileLock  # slow to import
 
         if self._broken:

@@ -87,7 +87,10 @@ def _eight_bit(call: GemmCall, out: Array, scalars: Sequence[complex], given: di
 
 
 def _is_for_blocks(call: GemmCall, name: str, shape: tuple[int, ...]) -> bool:
-    """Raises unless the scale has one of its three shapes. Leading dimensions broadcast against the batch."""
+    """Whether the scale is for blocks, and not for the whole operand or for its rows or columns.
+
+    It raises unless the scale has one of those three shapes. Leading dimensions broadcast against the batch.
+    """
     _, batch, m, widths, k = call.shapes(None)
     n, k_blocks = sum(widths), ceil_div(k, BLOCK)
     lines, blocks = ((m, 1), (m, k_blocks)) if name == "a_scale" else ((1, n), (k_blocks, ceil_div(n, BLOCK)))
@@ -100,7 +103,7 @@ def _is_for_blocks(call: GemmCall, name: str, shape: tuple[int, ...]) -> bool:
 
 
 def _parts(call: GemmCall, name: str, scale: Array, columns: int) -> list[Array]:
-    """Each of B's parts has its own scales, each of which is for so many columns."""
+    """Splits a scale among B's parts, if they need their own. Each of its values covers `columns` columns."""
     if all(side == 1 for side in scale.shape):
         return [scale.reshape(())]
     if name == "a_scale" or len(call.b) == 1 or (scale.shape[-1], columns) == (1, 1):
@@ -118,7 +121,10 @@ def _beside_result(call: GemmCall, scale: Array) -> Array:
 
 @functools.lru_cache(maxsize=256)
 def with_factors(epilogue: Epilogue, names: tuple[str, ...], *, adds_out: bool) -> Epilogue:
-    """The scales apply to the sums alone, so the old result then comes in as an operand and not through beta."""
+    """Gives the epilogue with the accumulators multiplied by the named scales first.
+
+    The scales apply to the sums alone, so the old result then comes in as an operand and not through beta.
+    """
 
     def times_scales(sums: Node, prefix: str) -> Node:
         for name in names:

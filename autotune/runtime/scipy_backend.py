@@ -67,7 +67,7 @@ def _signature(method: Any, arguments: tuple[Any, ...], keywords: Mapping[str, A
 
 
 def _device_wins(problems: tuple[FftProblem, ...], workers: int | None) -> bool:
-    """A program whose transforms are all small never looks for a device."""
+    """Whether the device is predicted to beat SciPy. For small transforms, no device is even looked for."""
     import scipy.fft
 
     workers = scipy.fft.get_workers() if workers is None else workers

@@ -23,7 +23,10 @@ class _ModelConfig(msgspec.Struct):
 
 
 def read_tensors(folder: Path) -> dict[str, torch.Tensor]:
-    """The tensors map their files, so they take no memory until they are read, and must be copied to be kept."""
+    """Reads the tensors of a folder's safetensors files, by name.
+
+    The tensors map their files, so they take no memory until they are read, and must be copied to be kept.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; huggingface_hub.snapshot_download gives one for a model's name")
     if not (index := _only(folder, ".safetensors.index.json")):
@@ -43,7 +46,7 @@ def read_tensors(folder: Path) -> dict[str, torch.Tensor]:
 
 
 def read_quantization_config(folder: Path) -> dict[str, Any]:
-    """Older checkpoints have it in a file of its own, whose name tells the method."""
+    """Reads the quantization config from config.json, or from an older file whose name tells the method."""
     if (path := folder / "config.json").exists():
         config = _read_json(path, _ModelConfig)
         if found := config.quantization_config or config.compression_config:

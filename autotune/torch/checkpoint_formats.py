@@ -159,11 +159,9 @@ class CompressedTensors(msgspec.Struct):
         stored = _stored(bits, group, values, scales, zeros, order, is_float=kind == "float8")
         inputs = config.input_activations
         by_row = inputs and (inputs.type, inputs.num_bits, inputs.strategy) == ("float", 8, "token")
-        return (
-            stored._replace(float8_activations=torch.tensor(True))
-            if by_row and kind == "float8" and not group
-            else stored
-        )
+        if by_row and kind == "float8" and not group:
+            return stored._replace(float8_activations=torch.tensor(True))
+        return stored
 
     def _config_of(self, name: str) -> tuple[_ConfigGroup, _Arguments]:
         """A target that is the layer's name comes before a pattern, and a pattern before a class."""
@@ -209,7 +207,7 @@ def _matches(pattern: str, name: str) -> bool:
 
 
 def _group(layer: LayerTensors, size: int) -> int:
-    """It is 0 for a whole row of weights."""
+    """Checks a config's group size, and gives it, or 0 if a group is a whole row of weights."""
     if size == -1 or size >= layer.k:
         return 0
     if size <= 0 or size % min(GROUPS):

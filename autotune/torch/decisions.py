@@ -68,7 +68,7 @@ def device_for(where: torch.device) -> Device:
 
 
 def judge(product: Product, inputs: Sequence[torch.Tensor], out: torch.Tensor | None, where: torch.device) -> Verdict:
-    """Reads only the tensors' layouts, so they may be on the meta device."""
+    """Decides who runs a product. It reads only the tensors' layouts, so they may be on the meta device."""
     float32 = inputs[0].dtype == torch.float32
     layouts = [*map(_without_data, inputs)]
     matrices = product.matrices(layouts, product.empty(layouts) if out is None else _without_data(out))

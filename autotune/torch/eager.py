@@ -52,7 +52,7 @@ def _route(tensors: Tensors, precision: str, transposed: bool, theirs: Run) -> R
         return theirs
     sides = weight.shape if transposed else weight.shape[::-1]
     if weight.ndim != 2 or input.shape[-1:] != sides[1:] or any(x.shape != sides[:1] for x in bias):
-        return theirs  # It broadcasts, or it says what is wrong.
+        return theirs  # PyTorch broadcasts these shapes, or raises its own error.
     product, (dtype,) = layer_product(bool(bias), precision, transposed, weights=True), dtypes
     needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
     if not needs_gradient and all(x.dtype == dtype for x in tensors):

@@ -178,7 +178,7 @@ class _Translator:
             return None
         if not all(fake(x).ndim <= 2 or is_contiguous(x) or equal(_sides(fake(x))[0], 1) for x in operands):
             return None  # Its rows could not be flattened without a copy.
-        if fake(result).dtype != torch.float64:  # That would keep the differences between rounded constants.
+        if fake(result).dtype != torch.float64:  # Float64 would show the differences between rounded constants.
             expression = with_named_activations(expression)
         return Region(self._matmuls, result, expression, operands)
 

@@ -20,7 +20,7 @@ _MOST_NAMED = 5
 
 
 class Swapped:
-    """Comes before a layer's own class, which is `original`."""
+    """The mixin of a swapped layer. It precedes the layer's own class, `original`, among the bases."""
 
     original: type[torch.nn.Module]
     transposed: bool  # whether its weight is (outputs, inputs)

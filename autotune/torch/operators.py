@@ -72,7 +72,7 @@ def checked(precision: str) -> str:
 
 
 def refuse_forward_mode() -> None:
-    """PyTorch gives a custom operator a tangent of zero, and says nothing."""
+    """Raises under forward-mode autograd, where PyTorch would silently give a custom operator a tangent of zero."""
     if torch.autograd.forward_ad._current_level >= 0:
         raise InputError("autotune's operators have no forward-mode derivative")
 

@@ -68,7 +68,7 @@ def quantized_classes() -> dict[type, type]:
 
 
 def quantized_class(layer: torch.nn.Module) -> type | None:
-    """It is None unless the layer's product is sure to be its class's own, of a plain parameter."""
+    """The layer's quantized class, or None unless it surely runs its class's own product on a plain parameter."""
     if isinstance(layer, QuantizedLayer):
         return type(layer)
     weight = layer._parameters.get("weight")
@@ -78,7 +78,7 @@ def quantized_class(layer: torch.nn.Module) -> type | None:
 
 
 def convert(layer: torch.nn.Module, weights: Quantized, order: torch.Tensor | None = None) -> None:
-    """The layer stays the same object, so its hooks stay, and every module that holds it sees the change."""
+    """Gives a layer quantized weights in place, so its hooks stay and every module that holds it sees the change."""
     if not isinstance(layer, QuantizedLayer):
         new, layer.weight_dtype = quantized_class(layer), layer.weight.dtype
         del layer.weight

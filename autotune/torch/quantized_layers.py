@@ -24,7 +24,7 @@ _READ_STORAGE = [getattr(torch.Tensor, x) for x in ("numpy", "tolist", "__array_
 
 
 class QuantizedLayer(torch.nn.Module):
-    """Comes before a layer's own class. Its `state_dict` has the stored layout, and not its buffers."""
+    """The mixin of a quantized layer. Its `state_dict` has the stored layout, and not its buffers."""
 
     transposed: bool  # whether its weight is (outputs, inputs)
     in_features: int
@@ -80,7 +80,7 @@ class QuantizedLayer(torch.nn.Module):
         return [self._buffers[name] for name in _ARRAYS[: 2 + self.scheme.zero_point]]
 
     def _weights(self) -> Quantized:
-        """It is made again if a buffer or its storage was replaced, as accelerate and `DataParallel` do."""
+        """The buffers as a cached `Quantized`, remade if accelerate, `DataParallel` or the like has replaced one."""
         arrays, cached = self._arrays(), self._cached
         addresses = [array.data_ptr() for array in arrays]
         if cached is None or addresses != cached[0] or arrays[0] is not cached[1].values:

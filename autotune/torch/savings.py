@@ -17,7 +17,7 @@ class Savings(NamedTuple):
 
 
 def savings(region: Region) -> Savings:
-    """The operands are not counted, since both routes read them."""
+    """The launches and memory traffic that fusing the region saves. Operands do not count: both routes read them."""
     first, count = region.matmuls[0].node, len(region.matmuls)
     round_trips = 2 * count * fake(first).itemsize
     if region.result is first:  # The vendor's library adds anything but a bias by copying it to the result first.

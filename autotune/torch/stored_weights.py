@@ -140,7 +140,7 @@ def to_nibbles(values: torch.Tensor) -> torch.Tensor:
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
-    """It makes no copy of a tensor of 16 bits or more."""
+    """Whether the tensor has no infinity and no NaN. It makes no copy of a tensor of 16 bits or more."""
     if tensor.dtype == torch.float8_e4m3fn:
         return not tensor.isnan().any()
     if not tensor.is_floating_point() or not tensor.numel():

@@ -52,7 +52,7 @@ class ClusterK(WarpgroupVariant):
 
     @property
     def inbox_bytes(self) -> Number:
-        """For all the parts of the columns that a block stores."""
+        """The shared memory in which a block receives the cluster's split-K parts of the columns that it stores."""
         return maximum(16, self.tile_m) * self.tile_n * self.acc_size * (self.cluster > 1)
 
     @property
@@ -78,7 +78,7 @@ class ClusterK(WarpgroupVariant):
 
     @property
     def usable_units(self) -> Number:
-        """A cluster stays in one GPC, so larger ones strand some SMs, and those of 3 or 6 most."""
+        """The SMs that clusters can fill. Each stays in one GPC, so large ones strand SMs, those of 3 or 6 most."""
         stranded = Cost.stranded * maximum(0, self.cluster - 2) + Cost.stranded_by_three * (self.cluster % 3 == 0)
         return maximum(1, self.device.units - stranded)
 

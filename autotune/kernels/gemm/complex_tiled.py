@@ -20,7 +20,7 @@ _BANKS = 32
 
 
 class ComplexTiled(Tiled):
-    """Its sides count reals, as those of the real product do."""
+    """`Tiled` for a complex B that it expands itself. Its sides count reals, as those of the real product do."""
 
     name = "complex_tiled"
     expands_b = True

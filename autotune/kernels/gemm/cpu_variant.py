@@ -10,7 +10,7 @@ from autotune.kernels.expr import Number, ceil_div, maximum, minimum, where
 from autotune.kernels.gemm.operand import ANY_SHAPE, Shape
 from autotune.kernels.gemm.scheduler import EvenSchedule
 from autotune.kernels.gemm.variant import BATCH, REDUCTION, SIDES, GemmVariant
-from autotune.kernels.plan import Arguments, Integer, Plan, Pointer, integers
+from autotune.kernels.plan import Plan, Pointer, integers, wide_integers
 from autotune.kernels.space import Conditions, Config, Parameter, Value
 
 _CACHE_LINE = 64  # bytes
@@ -104,19 +104,25 @@ class CpuVariant(GemmVariant):
         return shape._replace(m=where(self.flip, shape.n, shape.m), n=where(self.flip, shape.m, shape.n))
 
     def schedule(self, shape: Shape) -> EvenSchedule:
-        """Parts of K must be long enough to pay for their reduction, and must fit a modest workspace."""
+        """Divides the product among the cores.
+
+        Parts of K must be long enough to pay for their reduction, and must fit a modest workspace.
+        """
         m, n, k, batch = shape
         split_k = minimum(k // maximum(_SHORTEST_PART, 4 * minimum(m, n)), _PARTIALS_BYTES // 8 // batch // m // n)
         return EvenSchedule.of(shape, *self.tile_range(shape), self.device.units, split_k * self.cut_k)
 
     def iteration_cycles(self, products: Number, loads: Number, broadcasts: Number = 0) -> Number:
-        """For one K of the microkernel. A core multiplies or loads two vectors a cycle, but at most a cache line."""
+        """The cycles for one K of the microkernel.
+
+        A core multiplies or loads two vectors a cycle, but at most a cache line.
+        """
         vector = maximum(0.5, self.lanes / self.cache_line)
         loading = loads * vector + broadcasts / 2
         return maximum(products * vector, loading, Cost.fma_latency) + loading * Cost.load_stall
 
     def stream_cycles(self, elements: Number) -> Number:
-        """For one core to bring them from beyond its own caches."""
+        """The cycles for one core to read that many elements from beyond its own caches."""
         return elements * self.problem.itemsize / Cost.bytes_per_cycle
 
     def seconds(self, shape: Shape) -> Number:
@@ -134,7 +140,7 @@ class CpuVariant(GemmVariant):
         if self.flip:
             a, b = replace(b, name="a", row_major=not b.row_major), replace(a, name="b", row_major=not a.row_major)
         outputs = self.output_arguments | {"partials": Pointer("partials", "real")}
-        sides: Arguments = {name: Integer(side, wide=True) for name, side in shape._asdict().items()}
+        sides = wide_integers(**shape._asdict())
         widths = [width for width in (16, 8, 4, 2, 1) if width <= self.lanes]
         arguments = a.arguments | b.arguments | outputs | sides | integers(**s._asdict(), tile_k=self.tile_k)
         mainloop = self.launch(self.name, arguments, s.work_items(shape), threads=1, a=a, b=b, widths=widths)
@@ -142,8 +148,7 @@ class CpuVariant(GemmVariant):
         blocks = where(reduces, minimum(self.device.units, ceil_div(batch * m * n, 2**14)), 0)
         arguments = outputs | SIDES | BATCH | integers(k_parts=s.k_parts)
         reduction = self.launch("cpu_reduce", arguments, blocks, threads=1, kernel_name=REDUCTION)
-        needed = (
-            reduces if self.keeps_tile else reduces | (k > self.tile_k)
-        )  # With beta = 0, one part leaves it untouched.
+        # With beta = 0, one part leaves `partials` untouched.
+        needed = reduces if self.keeps_tile else reduces | (k > self.tile_k)
         partials = where(needed, batch * m * n * s.k_parts * self.acc_size, 0)
         return self.assemble([mainloop, reduction], {"partials": partials}, self.guard(shape))

@@ -24,7 +24,7 @@ from autotune.kernels.expr import Expr, Number, ceil_div, maximum, minimum, roun
 from autotune.kernels.gemm.epilogue import strided_arguments
 from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape
 from autotune.kernels.gemm.problem import CONJUGATIONS, GemmProblem
-from autotune.kernels.plan import Arguments, Helper, Integer, Launch, Plan, Pointer, Scalar, integers
+from autotune.kernels.plan import Arguments, Helper, Integer, Launch, Plan, Pointer, Scalar, integers, wide_integers
 
 _SCALARS = ("alpha_real", "alpha_imag", "beta_real", "beta_imag")  # which follow the real product's alpha and beta
 _FLAGS = integers(**{flag: Expr(flag) for flag in CONJUGATIONS})
@@ -87,12 +87,15 @@ def with_passes(problem: GemmProblem, product: Plan, early_start: Number, *, mai
 
 
 def _padded(length: Number) -> Number:
-    """All but the shortest rows start on cache lines."""
+    """The leading dimension for rows of that length. All but the shortest rows start on cache lines."""
     return round_up(length, where(length > 128, 32, 4))
 
 
 def _first_pass(device: Device, problem: GemmProblem, copies: Mapping[Operand, Operand], pdl: Arguments) -> Launch:
-    """Where the real product adds to C, it may have to prepare C too, so its grid can fill the device."""
+    """The launch that expands or transposes the factors in `copies`.
+
+    Where the real product adds to C, it may have to prepare C too, so its grid can fill the device.
+    """
     m, n, _, batch = ANY_SHAPE
     arguments = dict(pdl)
     threads: list[Number] = [0 if problem.thin else minimum(batch * m * n // _RUN + 1, 4 * device.units * _THREADS)]
@@ -116,7 +119,7 @@ def _pass(device: Device, name: str, problem: GemmProblem, own: Arguments, count
     """A launch of `count` threads, with the arguments that both passes have."""
     threads, c, addends = min(_THREADS, device.max_threads), problem.operand("c"), problem.epilogue.operands
     arguments = own | c.arguments | strided_arguments(addends) | {scalar: Scalar(scalar) for scalar in _SCALARS}
-    arguments |= {side: Integer(length, wide=True) for side, length in ANY_SHAPE._asdict().items()}
+    arguments |= wide_integers(**ANY_SHAPE._asdict())
     return Launch(
         name=name,
         template=f"gemm/{name}.j2",

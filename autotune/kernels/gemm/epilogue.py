@@ -55,7 +55,7 @@ def strided_arguments(operands: Iterable[AuxOperand]) -> Arguments:
 
 @dataclass(frozen=True, eq=False)
 class Apply:
-    """Equal ones are one object, so hashing and comparing an expression take no longer for a deep one."""
+    """An operation on other nodes. Instances are interned, so hashing and comparing take constant time."""
 
     operation: str
     inputs: tuple["Node", ...]
@@ -120,7 +120,7 @@ class Epilogue:
 
     @property
     def parameters(self) -> list[str]:
-        """Those of the device function."""
+        """The names of the device function's parameters."""
         return [LINEAR, *[GATE] * self.is_gated, *self.scalars[2:], *(operand.name for operand in self.operands)]
 
     def substituted(self, leaves: Mapping[Node, Node]) -> "Epilogue":

@@ -102,12 +102,12 @@ class Gemm(Family[GemmProblem]):
         return kind(context, problem)
 
     def libraries(self, harness: GemmHarness | ComplexHarness) -> Iterator[Peer]:
-        from autotune.kernels.gemm.libraries import installed_libraries  # which a call does without
+        from autotune.kernels.gemm.libraries import installed_libraries  # imported late: a call needs none
 
         return installed_libraries(harness)
 
     def plain(self, problem: GemmProblem) -> GemmProblem:
-        """In place of narrow operands, a library has those of the model before it was quantized."""
+        """The product that a library runs: without an epilogue, and in the dtype of an unquantized model."""
         dtype = "bfloat16" if problem.itemsize == 1 else problem.dtype
         plain = GemmProblem(*problem.shape, dtype, problem.precision, problem.layout, problem.aligned, problem.weights)
         return replace(plain, thin=problem.thin)
@@ -123,7 +123,7 @@ class Gemm(Family[GemmProblem]):
         return bool(self.variant(device, problem, config).estimate() < _weight_only_seconds(device, problem))
 
     def defaults(self, device: Device, problem: GemmProblem, *, first_only: bool = False) -> Iterator[Config]:
-        """The entries that make `first_only` enough may all be for weights that are not quantized."""
+        """Yields the untuned configs. Quantized weights ignore `first_only`, as the entries may all be unquantized."""
         return super().defaults(device, problem, first_only=first_only and not problem.quantized)
 
     def bounds_library(self, measured: GemmProblem, problem: GemmProblem) -> bool:

@@ -42,10 +42,6 @@ class FewRows(GemmVariant):
         return "mma" in self.device.features and self.b.itemsize == 2
 
     @property
-    def has_pdl(self) -> bool:
-        return "overlap" in self.device.features
-
-    @property
     def can_prefetch(self) -> bool:
         return self.has_pdl and self.b.aligned
 
@@ -162,7 +158,7 @@ class FewRows(GemmVariant):
     @property
     def result_n(self) -> Number:
         """The columns of C in a block. A gate's columns take half of the tile."""
-        return self.tile_n // (2 if self.problem.epilogue.is_gated else 1)
+        return self.tile_n // self.halves
 
     def tiles_n(self, shape: Shape) -> Number:
         return ceil_div(shape.n, self.tile_n)
@@ -182,21 +178,20 @@ class FewRows(GemmVariant):
 
         # A block's cycles on a saturated SM.
         if self.uses_mma:
-            multiplying = Cost.mma * self.thread_m * self.thread_n + Cost.transpose * self.thread_n * (
-                not self.b.k_major
-            )
+            transposing = Cost.transpose * self.thread_n * (not self.b.k_major)
+            multiplying = Cost.mma * self.thread_m * self.thread_n + transposing
         else:
             widening = Cost.widen * (self.tile_m + self.thread_n) * (itemsize == 2)
             products = self.tile_m * self.thread_n * device.peak("float32") / device.peak(self.problem.accumulator)
             multiplying = Cost.multiply_add * self.vector * (products + widening)
         slots = iters * self.vectors * (multiplying + Cost.load * sum(map(self.loads, self.inputs)))
-        run = minimum(128, (self.threads_k * self.vectors * self.vector if self.b.k_major else self.tile_n) * itemsize)
+        run = minimum(128, (self.tile_k if self.b.k_major else self.tile_n) * itemsize)
         loading = k * itemsize * (Cost.a_byte * rows + Cost.b_byte * self.tile_n * (1 + Cost.short_run / run))
         summing = Cost.partial_sum * self.slices * self.tile_m * self.tile_n + Cost.warp_start * warps
         cycles = overlapped(slots * self.threads / device.fma_per_clock, loading) + summing
         saturated = ceil_div(blocks, device.units) * cycles * clock
 
-        # Its time alone, of which a prefetch saves some of the first.
+        # A block's time when it runs alone.
         waits = Cost.memory_wait * iters + Cost.first_wait
         alone = waits * Gpu.memory_latency + (Cost.lone_issue * slots + Cost.lone_sum * self.slices) * clock
         compute = overlapped(saturated, ceil_div(blocks, device.units * held) * alone)

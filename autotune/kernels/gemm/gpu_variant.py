@@ -62,12 +62,11 @@ class GpuVariant(GemmVariant):
 
     @property
     def can_split(self) -> bool:
-        """A gate's two accumulators meet only in registers, and the reduction would round sums of int8."""
-        return not self.problem.epilogue.is_gated and not self.problem.has_integer_sums
+        """Whether K may be split.
 
-    @property
-    def has_pdl(self) -> bool:
-        return "overlap" in self.device.features
+        A gate's two accumulators meet only in registers, and the reduction would round sums of int8.
+        """
+        return not self.problem.epilogue.is_gated and not self.problem.has_integer_sums
 
     def suits_shape(self, shape: Shape) -> Number:
         return self.device.kind != "cpu"
@@ -79,7 +78,7 @@ class GpuVariant(GemmVariant):
 
     @cached_property
     def any_schedule(self) -> TileSchedule:
-        """All expressions of the sizes share this one, so that it is evaluated once."""
+        """The schedule as expressions of the sizes. All formulas share this one, so that it is evaluated once."""
         return TileSchedule.of(ANY_SHAPE, self.tile, self.wave, self.most_parts, self.stream_k)
 
     def with_schedules(self, configs: Sequence[Mapping[str, Value]]) -> list[Config]:

@@ -26,7 +26,7 @@ AnyHarness = GemmHarness | ComplexHarness
 
 
 def installed_libraries(harness: AnyHarness) -> Iterator[Peer]:
-    """The device's vendor comes first."""
+    """Yields each installed library that can run the harness's product, with the device vendor's first."""
     device, wide_dtype = harness.context.device, harness.problem.dtype in _BLAS_LETTERS
     if any(harness.operands[name].address % harness.problem.itemsize for name in "abc"):
         return  # A complex128 may start on any double, but not for them.
@@ -82,7 +82,7 @@ def _cublas_handle(library: ctypes.CDLL, context: Any, stream: int) -> tuple[c_v
 
 
 def _cublas(library: ctypes.CDLL, harness: AnyHarness) -> Launcher:
-    """It uses TF32 only against our `tf32`."""
+    """Gives the launcher for cuBLAS, which uses TF32 only if the problem's precision is `tf32`."""
     problem, batched = harness.problem, harness.problem.batch > 1
     handle, _ = _cublas_handle(library, harness.context, harness.stream)
     a, b, c = (_matrix(harness, name, _CUDA_TYPES, strided=batched) for name in "abc")
@@ -101,7 +101,7 @@ def _rocblas_handle(library: ctypes.CDLL, context: Any, stream: int) -> c_void_p
 
 
 def _rocblas(library: ctypes.CDLL, harness: AnyHarness) -> Launcher:
-    """It takes C twice: to read, and to write."""
+    """Gives the launcher for rocBLAS, which takes C twice: to read, and to write."""
     handle = _rocblas_handle(library, harness.context, harness.stream)
     a, b, c = (_matrix(harness, name, _ROCBLAS_TYPES) for name in "abc")
     compute = _ROCBLAS_TYPES[harness.problem.dtype if harness.problem.dtype in _BLAS_LETTERS else "float32"]
@@ -110,7 +110,7 @@ def _rocblas(library: ctypes.CDLL, harness: AnyHarness) -> Launcher:
 
 
 def _clblast(library: ctypes.CDLL, harness: AnyHarness) -> Launcher:
-    """Its scratch buffer is allocated beforehand, as ours is."""
+    """Gives the launcher for CLBlast. Its scratch buffer is allocated beforehand, as our workspace is."""
     problem, queue = harness.problem, byref(c_void_p(harness.stream.handle.int_ptr))
     letter, scalar = _BLAS_LETTERS[problem.dtype], _scalar_maker(problem)
     head = [_ROW_MAJOR, *(_PLAIN if problem.operand(name).row_major else _TRANSPOSED for name in "ab")]

@@ -62,7 +62,7 @@ class Period:
         a = self._a(rows)
         self.products = [self._times_b(a, name) for name in part_names("b", problem.b_parts)]
         shape = self.products[0].shape
-        self.typical = math.sqrt(self._mean_square * math.prod(shape))  # a product's norm, but for luck
+        self.typical = math.sqrt(self._mean_square * math.prod(shape))  # a product's expected norm
         self.aux: dict[str, np.ndarray] = {}
         for x in problem.epilogue.operands:
             drawn = self._random.normal(size=(shape[0], 1 if x.one_row else rows, shape[2]))
@@ -92,7 +92,7 @@ class Period:
     def _a(self, rows: int) -> np.ndarray:
         problem, dtype = self._problem, self._problem.dtypes[0]
         a = self._drawn(shape := (self._batch, rows, problem.k), dtype)
-        if self._integers:  # They thin out as K grows.
+        if self._integers:  # More values are zero as K grows, which keeps the sums exact.
             a *= self._random.random(shape) < _MOST_INTEGER_SUM / (256 * problem.k)
         if problem.activations:  # Each row's scale is a power of two, and no value is near a tie.
             a = rounded(np.clip(a, -6, 6) * 64, E4M3)[1] / 64

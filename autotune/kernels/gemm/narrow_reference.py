@@ -47,10 +47,10 @@ class NarrowHarness(Harness):
         if x.name == "b" and problem.quantized:
             batch, ld, length = 1, *[ld * problem.scheme.bits // 8] * 2
             shape, strides, stride = (1, rows, length), (0, ld, 1), rows * ld
+        elif x.row_major:
+            shape, strides = (batch, rows, length), (stride, ld, 1)
         else:
-            shape, strides = ((batch, rows, length), (stride, ld, 1))
-            if not x.row_major:
-                shape, strides = (batch, length, rows), (stride, 1, ld)
+            shape, strides = (batch, length, rows), (stride, 1, ld)
         size, shifted = round_up(batch * stride, ALIGNMENT), not x.aligned and ld * x.itemsize % ALIGNMENT == 0
         whole = self.guarded(len(names) * size, _stored(x), int(shifted))
         for index, name in enumerate(names):

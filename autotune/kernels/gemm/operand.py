@@ -39,7 +39,7 @@ class TypedArray:
 
     @property
     def ctype(self) -> str:
-        """That of an element, or of each part of a complex one."""
+        """The C type of an element, or of each part of a complex one."""
         if self.dtype == "int32":
             return "int"
         itemsize = ITEMSIZE[REAL_DTYPE.get(self.dtype, self.dtype)]
@@ -129,7 +129,10 @@ class Storage(NamedTuple):
 
     @classmethod
     def of(cls, shape: Sequence[int], strides: Sequence[int], *, output: bool = False) -> "Storage | None":
-        """None if a (batch, rows, columns) view has no such description. A vector is one row in memory if it can be."""
+        """Describes a (batch, rows, columns) view, or gives None if BLAS cannot address it.
+
+        A vector is one row in memory if it can be. An `output` must be row-major.
+        """
         (batch, rows, columns), (stride, row_stride, column_stride) = shape, strides
         orders = [(True, rows, row_stride, columns, column_stride), (False, columns, column_stride, rows, row_stride)]
         for row_major, count, ld, length, inner in orders[:1] if output else sorted(orders, key=lambda o: o[1] > 1):

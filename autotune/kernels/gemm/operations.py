@@ -8,8 +8,9 @@ import numpy as np
 
 
 class Operation(NamedTuple):
-    """Its code is valid in CUDA C++, and in OpenCL C, where values may be vectors. A truth value is 1 or 0.
+    """An elementwise operation, as C code and as a NumPy reference.
 
+    Its code is valid in CUDA C++, and in OpenCL C, where values may be vectors. A truth value is 1 or 0.
     In the code, {0}, {1} and {2} are variables, {real} is their type, and {f} is the suffix of its literals.
     """
 

@@ -134,7 +134,10 @@ class Packing:
 
 @lru_cache(maxsize=256)
 def _packed(given: Operand, split: bool, for_edge_tiles: bool) -> Operand:
-    """All but the shortest rows start on cache lines. With `for_edge_tiles`, long ones have room for the last tile."""
+    """Describes an operand's packed copy.
+
+    All but the shortest rows start on cache lines. With `for_edge_tiles`, long ones have room for the last tile.
+    """
 
     def padded(length: Number) -> Number:
         lines = round_up(length, where(length > 32, 64, 8))

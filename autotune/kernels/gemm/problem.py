@@ -215,7 +215,7 @@ class GemmProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        """Those of A, B and C. An eight-bit product is tuned with the result that layers take, unless it is exact."""
+        """The dtypes of A, B and C. An eight-bit product is tuned with a bfloat16 C, unless it is exact in int32."""
         if stored := EIGHT_BIT.get(self.dtype):
             return stored, stored, "int32" if self.has_integer_sums and not self.activation else "bfloat16"
         return self.dtype, WEIGHT_TYPES.get(self.quantized, self.dtype), self.dtype
@@ -340,7 +340,7 @@ class FusedProblem(GemmProblem, frozen=True, kw_only=True):
 
 @functools.cache
 def scale_operands(names: tuple[str, ...], b_parts: int) -> tuple[AuxOperand, ...]:
-    """Each part of B has its own."""
+    """Describes the named arrays of scales and zero points. Each part of B has its own."""
     dtypes = {"a_scale": "float32", "b_scale": "float32", "b_zero": "int8"}
     return tuple(AuxOperand(name, dtypes[name], parts=1 if name == "a_scale" else b_parts) for name in names)
 

@@ -45,7 +45,7 @@ class Scheme(NamedTuple):
 
     @property
     def bytes_per_weight(self) -> float:
-        """With its share of its group's scale."""
+        """The bytes of one weight, with its share of its group's scale."""
         return self.bits / 8 + (4 / self.group if self.group else 0)
 
     @property

@@ -7,7 +7,7 @@ from autotune.kernels.expr import Expr, Number, ceil_div, round_up
 from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, TypedArray, conversions
 from autotune.kernels.gemm.quantization import BLOCK, WEIGHT_TYPES, Scheme
 from autotune.kernels.gemm.unpacking import unpacking_pass
-from autotune.kernels.plan import Arguments, Integer, Launch, Plan, Pointer
+from autotune.kernels.plan import Arguments, Launch, Plan, Pointer, wide_integers
 
 _THREADS = 128
 
@@ -22,7 +22,7 @@ def quantizing_plan(device: Device, scheme: Scheme, dtype: str) -> Plan:
     numbers: dict[str, Number] = {name: Expr(name) for name in ("n", "k", "n_stride", "k_stride")}
     numbers |= {"group": scheme.group or k, "groups": groups, "column_bytes": column_bytes}
     arguments: Arguments = {name: Pointer(name, ctype) for name, ctype in arrays.items()}
-    arguments |= {name: Integer(number, wide=True) for name, number in numbers.items()}
+    arguments |= wide_integers(**numbers)
     launches = [
         Launch(
             name=name,

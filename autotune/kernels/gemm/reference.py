@@ -153,7 +153,7 @@ class GemmHarness(Harness):
         self.require_poison(self._padding("c"), "between the rows of its output")
 
     def quick_check(self, launch: Launcher) -> None:
-        """Every element enters it. For a linear epilogue it is Freivalds' check, C·w = −A·(B·w)."""
+        """Checks every element on small integers. For a linear epilogue it is Freivalds' check, C·w = −A·(B·w)."""
         if not self.problem.epilogue.is_linear:
             self._check_periodic(launch)
             return
@@ -236,7 +236,10 @@ def sample(view: View, k: int, *axes: int) -> View:
 
 
 def exact_integers(random: np.random.Generator, dtype: str, k: int) -> np.ndarray:
-    """They thin out as K grows, so that sums of products stay ten deviations below what `dtype` holds exactly."""
+    """Draws small integers to fill operands with.
+
+    More are zero as K grows, so that sums of products stay ten deviations below what `dtype` holds exactly.
+    """
     density = min(1.0, 1 / ROUNDOFF[dtype] / (50 * math.sqrt(k)))
     return np.asarray(random.choice([-3, -2, -1, 1, 2, 3], CHOICES // 2) * (random.random(CHOICES // 2) < density))
 
@@ -246,7 +249,7 @@ def _seed(name: str) -> int:
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """einsum does not wake the BLAS threads, which would go on spinning while a CPU kernel is timed."""
+    """Multiplies batches by einsum, since BLAS's threads would go on spinning while a CPU kernel is timed."""
     return np.asarray(np.einsum("bik,bkj->bij", a, b))
 
 

@@ -25,11 +25,9 @@ class Subgroup(XeVariant):
     def why_unsupported(self) -> str | None:
         if "block_reads" not in self.device.features:
             return f"{self.name} needs the OpenCL extension cl_intel_subgroups"
-        return (
-            super().why_unsupported()
-            if {self.a.dtype, self.b.dtype, self.problem.accumulator} == {"float32"}
-            else f"{self.name} is for float32"
-        )
+        if {self.a.dtype, self.b.dtype, self.problem.accumulator} != {"float32"}:
+            return f"{self.name} is for float32"
+        return super().why_unsupported()
 
     def suits_shape(self, shape: Shape) -> Number:
         return self.device.kind == "gpu"
@@ -44,7 +42,7 @@ class Subgroup(XeVariant):
 
     @property
     def least_registers(self) -> Number:
-        """This is fitted to where Intel's compiler starts to spill."""
+        """The registers that a subgroup needs, fitted to where Intel's compiler starts to spill."""
         held_a = self.thread_m if self.a.row_major else where(self.thread_m < self.lanes, 8, 2)
         held_b = self.thread_n * (1 if self.b.row_major else 6)
         return (self.thread_m * self.thread_n + held_a + held_b) * self.lanes // XE_REGISTER_WORDS + 42

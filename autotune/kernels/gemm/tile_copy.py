@@ -45,7 +45,10 @@ class TileCopy:
 
     @cached_property
     def threads_x(self) -> int:
-        """Prefers whole sectors, then few passes, then a narrow grid if it transposes, to avoid bank conflicts."""
+        """The threads along a row of the tile.
+
+        It prefers whole sectors, then few passes, then a narrow grid if it transposes, to avoid bank conflicts.
+        """
         accesses = self.length // self.width
 
         def cost(x: int) -> tuple[bool, int, int]:

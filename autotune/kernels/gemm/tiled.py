@@ -64,7 +64,7 @@ class Tiled(GpuVariant):
         return self.thread_m if operand.name == "a" else self.thread_n
 
     def parts(self, operand: Operand) -> int:
-        """It is 2 for a complex B that the mainloop expands, whose tile is then half as large."""
+        """The factor by which the operand's tile shrinks: 2 for a complex B that the mainloop expands, else 1."""
         return 1
 
     def smem_pad(self, operand: Operand) -> Number:

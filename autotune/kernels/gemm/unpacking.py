@@ -16,7 +16,7 @@ from autotune.kernels.gemm.epilogue import strided_arguments
 from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape, TypedArray, conversions, part_names
 from autotune.kernels.gemm.problem import FusedProblem, GemmProblem, scale_operands
 from autotune.kernels.gemm.quantization import E4M3, Scheme
-from autotune.kernels.plan import Arguments, Integer, Launch, Plan, Pointer
+from autotune.kernels.plan import Launch, Plan, Pointer, wide_integers
 
 _THREADS, ROW_THREADS = 128, 256
 _MOST_BYTES = 2**35  # of a workspace, since a pass counts its threads in 32 bits
@@ -89,7 +89,7 @@ def unpacking_pass(
     (rows, length), part = x.stored_shape(shape), name.removeprefix(x.name)
     operands = scale_operands(scheme.scale_names, 1)
     scales = strided_arguments(operands) | {s.name: Pointer(s.name + part, f"const {s.ctype}") for s in operands}
-    numbers = _wide(matrices=x.matrices, rows=rows, length=length, ld=x.ld, stride=x.stride, to_ld=to_ld)
+    numbers = wide_integers(matrices=x.matrices, rows=rows, length=length, ld=x.ld, stride=x.stride, to_ld=to_ld)
     return Launch(
         name=f"unpack_{name}",
         template="gemm/unpack.j2",
@@ -108,12 +108,8 @@ def _rounding_pass(a: Operand, rounded: TypedArray, to: Pointer, to_ld: Number, 
         template="gemm/round_rows.j2",
         values={"a": a, "rounded": rounded},
         helpers=conversions([a, TypedArray("", E4M3)]),
-        arguments={**a.arguments, "to": to, **scales, **_wide(m=ANY_SHAPE.m, k=ANY_SHAPE.k, to_ld=to_ld)},
+        arguments={**a.arguments, "to": to, **scales, **wide_integers(m=ANY_SHAPE.m, k=ANY_SHAPE.k, to_ld=to_ld)},
         blocks=a.matrices * ANY_SHAPE.m,
         threads=threads,
         shared_bytes=4 * threads,
     )
-
-
-def _wide(**numbers: Number) -> Arguments:
-    return {name: Integer(number, wide=True) for name, number in numbers.items()}

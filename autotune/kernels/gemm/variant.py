@@ -10,13 +10,13 @@ from autotune.kernels.gemm import embedding, gate, unpacking
 from autotune.kernels.gemm.epilogue import strided_arguments
 from autotune.kernels.gemm.operand import ANY_SHAPE, Operand, Shape, conversions, part_names
 from autotune.kernels.gemm.problem import GemmProblem
-from autotune.kernels.plan import Arguments, Helper, Integer, Launch, Plan, Pointer, integers
+from autotune.kernels.plan import Arguments, Helper, Launch, Plan, Pointer, integers, wide_integers
 from autotune.kernels.space import Variant
 
 PRODUCT = "gemm"  # the kernel that has the mainloop
 REDUCTION = "reduce_partials"  # the kernel that adds the parts of a split K
-SIDES: Arguments = {side: Integer(getattr(ANY_SHAPE, side), wide=True) for side in "mnk"}
-BATCH: Arguments = {"batch": Integer(ANY_SHAPE.batch, wide=True)}
+SIDES = wide_integers(m=ANY_SHAPE.m, n=ANY_SHAPE.n, k=ANY_SHAPE.k)
+BATCH = wide_integers(batch=ANY_SHAPE.batch)
 
 
 class GemmVariant(Variant):
@@ -50,6 +50,11 @@ class GemmVariant(Variant):
         if problem.is_complex:
             return problem.real
         return unpacking.with_rounded_rows(problem).unpacked if problem.is_narrow else problem
+
+    @property
+    def has_pdl(self) -> bool:
+        """Whether the device has programmatic dependent launch."""
+        return "overlap" in self.device.features
 
     @property
     def unpacks(self) -> bool:
@@ -88,9 +93,9 @@ class GemmVariant(Variant):
 
     def estimate_expr(self) -> Number:
         product = 2 * self.seconds(gate.HALF_SHAPE) if self.unfused else self.seconds(ANY_SHAPE)
-        return self._after_passes(
-            embedding.in_real_sides(self.complex, product) if self.complex else product, ANY_SHAPE
-        )
+        if self.complex:
+            product = embedding.in_real_sides(self.complex, product)
+        return self._after_passes(product, ANY_SHAPE)
 
     def _after_passes(self, product: Number, shape: Shape) -> Number:
         if self.complex:
@@ -109,7 +114,7 @@ class GemmVariant(Variant):
 
     @property
     def halves(self) -> int:
-        """A gate's columns take half of a tile. Other parts of B have tiles of their own."""
+        """2 if a gate's columns take half of a tile, and else 1. Other parts of B have tiles of their own."""
         return 2 if self.problem.epilogue.is_gated else 1
 
     @property
@@ -153,7 +158,10 @@ class GemmVariant(Variant):
         )
 
     def assemble(self, launches: Sequence[Launch], workspaces: Mapping[str, Number], guard: Number = True) -> Plan:
-        """The plan serves only sizes at which its workspace is at most twice the operands' size, plus 64 MB."""
+        """Makes the plan of these launches, with any passes for a gate or for complex or narrow operands.
+
+        The plan serves only sizes at which its workspace is at most twice the operands' size, plus 64 MB.
+        """
         (m, n, k, batch), problem = ANY_SHAPE, self.problem
         allowance = 2 * batch * (m * k + k * n + m * n) * problem.itemsize + 2**26
         plan = Plan(

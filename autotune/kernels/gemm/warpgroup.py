@@ -53,7 +53,7 @@ class SmemLayout:
 
     @property
     def boxes(self) -> int:
-        """Along the rows of one half."""
+        """The TMA boxes along a row of the tile, or of one half of a gated tile."""
         return int(ceil_div(self.tile_k if self.operand.k_major else self.extent // self.halves, self.width))
 
     @property
@@ -126,7 +126,7 @@ class WarpgroupVariant(TensorCoreVariant):
 
     @property
     def block_scale_bytes(self) -> Number:
-        """Those of one block of K: for the rows of the consumers' instructions, and for each half of B."""
+        """The bytes of scales for one block of K: for the rows of the consumers' instructions, and each half of B."""
         return 4 * (round_up(self.tile_m, 64) + 2)
 
     @property
@@ -173,12 +173,12 @@ class WarpgroupVariant(TensorCoreVariant):
 
     @property
     def epilogue_cycles(self) -> float:
-        """For each element of the instruction's tile. Functions such as `exp` take far longer than an addition."""
+        """The epilogue's cycles for each accumulator. Functions such as `exp` take far longer than an addition."""
         codes = (OPERATIONS[node.operation].code for node in self.problem.epilogue.statements)
         return sum(Cost.function if re.search(r"\w\(", code) else Cost.operation for code in codes) / self.halves
 
     def tma_cycles(self, shape: Shape) -> Number:
-        """For one iteration. TMA is slower for rows that start within a cache line, or that lie outside the array."""
+        """TMA's cycles in one iteration. It is slower for rows that start within a cache line or outside the array."""
         inputs, (m, n, *_) = (self.first, self.second), self.oriented(shape)
         ragged_a, ragged_b = (x.array == x.name and x.stored_shape(shape)[1] * x.itemsize % 128 > 0 for x in inputs)
         per_row = Cost.a_row + Cost.a_ragged * ragged_a + Cost.a_outside * maximum(0, 1 - m / self.tile_m)

@@ -36,7 +36,7 @@ class QuantizedRows(GemmVariant):
         yield "a tile near the problem's rows", (self.tile_m < 2 * m) & (4 * self.tile_m >= min(m, 8))
 
     def instructions(self, shape: Shape) -> Number:
-        """For the whole product, if each took one lane. A block decodes its weights once for all its rows."""
+        """The whole product's scalar instructions. A block decodes its weights once for all its rows."""
         decoding = Cost.float8_decode if self.problem.quantized == "float8" else Cost.integer_decode
         scaling = self.tile_m * Cost.group_scale / (self.problem.group or BLOCK)
         blocks_m = 1.0 * shape.batch * ceil_div(shape.m, self.tile_m)
@@ -58,10 +58,6 @@ class GpuQuantizedRows(QuantizedRows):
     tile_n: Number
     threads: Number
     registers: Number
-
-    @property
-    def has_pdl(self) -> bool:
-        return "overlap" in self.device.features
 
     @property
     def result_n(self) -> Number:
@@ -179,7 +175,10 @@ class CpuWeightOnly(QuantizedRows):
 
     @property
     def has_registers(self) -> Number:
-        """A vector of 16 floats takes several registers where they are narrower, and AVX has only 16."""
+        """Whether the microkernel fits the vector registers.
+
+        A vector of 16 floats takes several registers where they are narrower, and AVX has only 16.
+        """
         registers = (16 if self.device.lanes == 8 else 32) * min(16, max(4, self.device.lanes)) // 16
         return self.tile_m * (self.micro_n + 1) + 4 <= registers
 

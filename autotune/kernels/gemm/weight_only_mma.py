@@ -39,7 +39,7 @@ class WeightOnlyMma(GpuQuantizedRows):
 
     @property
     def groups(self) -> int:
-        """In a block of K."""
+        """The quantization groups in a block of K."""
         return BLOCK // (self.problem.group or BLOCK)
 
     @property

@@ -74,7 +74,7 @@ class WeightOnlyWgmma(ClusterK):
 
     @property
     def weight_bytes(self) -> Number:
-        """In a stage."""
+        """The bytes of weights in a stage."""
         return self.tile_m * self.tile_k // self.per_byte
 
     @cached_property

@@ -74,7 +74,7 @@ class Wgmma(WarpgroupVariant):
 
     @property
     def widest_store_box(self) -> int:
-        """A narrower one leaves the largest tile room for its scales."""
+        """The most columns in a TMA box of C. With staged scales it is halved, to leave the largest tile room."""
         return SWIZZLE // 2 if self.stages_scales else SWIZZLE
 
     @property
