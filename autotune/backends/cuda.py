@@ -62,7 +62,10 @@ class CudaContext(Context):
         return self._current()
 
     def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls `function` with this device's context current. It stays so on a thread whose default it is."""
+        """Calls `function` with this device's context current, and then restores the thread's previous context.
+
+        A thread that had no context, and whose default device is this one, keeps this context.
+        """
         previous = self._current()
         if not (previous or runtime.is_hip) and runtime.getDevice() == self.device.index:
             previous = self._primary

@@ -30,7 +30,7 @@ template <class... T> __device__ autotune_numbers<autotune_type<T>::code...> aut
 
 
 def probed_text(program: Program) -> str:
-    """The probe comes first, where no macro of the user's can change it."""
+    """Gives the program's text with the probe before it, where no macro of the user's can change the probe."""
     return _PROBE + program.text
 
 
@@ -52,7 +52,7 @@ def explained(program: Program, log: str) -> str:
 
 
 def build_of(program: Program, binary: bytes, lowered: Mapping[str, str]) -> Build:
-    """`lowered` has the mangled name of each of the program's name expressions."""
+    """Makes a program's `Build` from `lowered`, which has the mangled name of each of its name expressions."""
 
     def answer(expression: str) -> list[int]:
         return [int(number) for number in re.findall(r"Lx(\d+)E", lowered[expression])]

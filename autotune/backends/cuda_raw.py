@@ -24,7 +24,10 @@ class _Module:
         self.lock = threading.RLock()
 
     def function(self, call: RawCall) -> int:
-        """It opts in to any dynamic shared memory, because the kernel's static part counts toward the 48 KB too."""
+        """Gives the handle of a call's kernel, and opts the kernel in to the call's dynamic shared memory.
+
+        Even a small amount needs the opt-in, because static shared memory counts toward the 48 KB too.
+        """
         function: int = self._module.get_function(self._symbols[call.name]).ptr
         if call.shared_bytes > self._shared_bytes.get(call.name, 0) and self._device.ptx:
             driver.funcSetAttribute(function, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, call.shared_bytes)
@@ -62,7 +65,7 @@ _modules: dict[tuple[Device, Program, int], _Module] = {}  # never unloaded: a c
 
 
 def bind(device: Device, raw: RawCalls) -> Run:
-    """The device's context must be current, now and at each run."""
+    """Gives a function that enqueues the raw calls. The device's context must be current, now and at each run."""
     built = Build.checked(build(device, raw.program, nvrtc.compile_source), raw)
 
     @functools.cache

@@ -93,7 +93,7 @@ def unusable(bus: Path = Path("/sys/bus/pci/devices")) -> list[Unusable]:
 
 
 def _split(text: str) -> set[str]:
-    """Hyphenated names stay whole after a short prefix, so that an MR-V100 is not a V100."""
+    """Splits text into lower-case words. A short prefix keeps its hyphen, so that an MR-V100 is not a V100."""
     return set(re.findall(r"(?:\b[a-z]{1,2}-)?[a-z0-9]+", text.lower()))
 
 
@@ -150,7 +150,7 @@ def _select(request: str) -> Device:
     failures = []
     for device in matches(request, among):
         try:
-            if not device.exclusive:  # That is left for the process that uses it, which may be a worker.
+            if not device.exclusive:  # An exclusive card is opened only by its user, which may be a worker.
                 open_device(device)
         except Exception as error:  # Each driver has its own exceptions.
             failures.append(f"{device.id} does not open: {error}")

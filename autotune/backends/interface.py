@@ -163,7 +163,7 @@ class Context(ABC):
 
     @abstractmethod
     def bind_raw(self, raw: RawCalls) -> Run:
-        """Does the same for a user's raw kernels."""
+        """Gives a function that enqueues a user's raw kernels in order."""
 
     def suits_raw(self, address: Address) -> bool:
         """Whether a raw kernel can be given an array at this address, which is aligned to 16 bytes."""

@@ -38,7 +38,11 @@ def cupy_version() -> str:
 
 @functools.cache
 def version() -> str:
-    """Loads NVRTC first: bindings of version 12 would pick up PyTorch's version 13, which lacks the older cards."""
+    """Gives NVRTC's name and version.
+
+    With cuda-bindings 12 it first loads NVRTC 12. The bindings would otherwise pick up PyTorch's NVRTC 13, which lacks
+    the older cards.
+    """
     with contextlib.suppress(importlib.metadata.PackageNotFoundError, OSError):
         if importlib.metadata.version("cuda-bindings").startswith("12."):
             for file in importlib.metadata.files("nvidia-cuda-nvrtc-cu12") or []:
@@ -48,7 +52,11 @@ def version() -> str:
 
 
 def supports(device: Device) -> bool:
-    """NVRTC 13 has dropped the cards before Turing. For a card newer than its NVRTC, CuPy alone falls back on PTX."""
+    """Whether the installed NVRTC can compile for the device.
+
+    NVRTC 13 has dropped the cards before Turing. Without cuda-bindings, CuPy compiles, and falls back on PTX for a card
+    that is newer than its NVRTC.
+    """
     if not device.ptx:
         return True
     before_13 = version().startswith(("NVRTC 10", "NVRTC 11", "NVRTC 12"))

@@ -67,7 +67,10 @@ def read_ptxas(log: str) -> Report:
 
 
 def _nvrtc(device: Device, source: Source) -> Report:
-    """A build from NVRTC's own cache would have no log. Versions without that cache refuse the option."""
+    """Compiles with NVRTC, and reads the kernels' resources from the log of ptxas.
+
+    A build from NVRTC's own cache would have no log. Versions without that cache refuse `--no-cache`.
+    """
     try:
         compiled = nvrtc.compile_with_log(device, source, "--ptxas-options=-v", "--no-cache")
     except CompileError:
@@ -100,7 +103,10 @@ def _ocloc_knows(architecture: str) -> bool:
 
 
 def _ocloc(device: Device, source: Source) -> Report:
-    """The binary describes its kernels in a section of YAML. A buffer's size is a thread's, or a whole subgroup's."""
+    """Compiles with ocloc, and reads the kernels' resources from the binary's section of YAML.
+
+    That section gives a buffer's size either for a thread or for a whole subgroup.
+    """
     text, options = text_and_options(source)
     files = ["-file", "source", "-output", "built.bin", "-output_no_suffix"]
     files += ["-options", " ".join(options)] if options else []
@@ -117,7 +123,7 @@ def _ocloc(device: Device, source: Source) -> Report:
 
 
 def _clang_command(device: Device) -> list[str] | None:
-    """A ROCm knows the architectures for which it has a device library."""
+    """Gives the clang command for an AMD device, or None if clang, its device library or HIP's headers are missing."""
     isa = f"oclc_isa_version_{device.architecture.removeprefix('gfx')}.bc"
     libraries = ((root, f.parent) for root, folder in _ROCM_ROOTS.items() for f in Path(root).glob(f"{folder}/{isa}"))
     root, bitcode = next(libraries, ("", None))
@@ -131,7 +137,7 @@ def _clang_command(device: Device) -> list[str] | None:
 
 
 def _clang(device: Device, source: Source) -> Report:
-    """The assembly ends by describing its kernels in YAML."""
+    """Compiles with clang, and reads the kernels' resources from the YAML at the end of the assembly."""
     text, options = text_and_options(source)
     assembly = _run_compiler([*(_clang_command(device) or []), *options, "source", "-o", "built.bin"], text)
     report = {}

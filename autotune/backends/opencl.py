@@ -129,7 +129,7 @@ class OpenclContext(Context):
         return Build(self._binary(program), {name: name for name in signatures}, signatures, {}).encoded()
 
     def _load(self, call: Call) -> Any:
-        """A driver may refuse a binary, even its own. The kernel is then built from source, and cached anew."""
+        """Loads a call's kernel from its cached binary. If the driver refuses that, it is rebuilt and cached anew."""
         binary = build(self.device, call.source, self.compile)
         try:
             return cl.Kernel(self._built(cl.Program(self._context, [self._handle], [binary])), call.name)

@@ -156,16 +156,17 @@ def _vendor_fields(device: Device, handle: Any, extensions: list[str]) -> dict[s
             "bandwidth": units * 1.8e10,
             "architecture": "acm-g10" if "xmx" in device.features else "bmg-g21" if _is_battlemage(device) else "",
         }
-    architecture = re.match(r"gfx\w+", device.name)  # without what follows it, as in gfx906:sramecc+:xnack-
+    found = re.match(r"gfx\w+", device.name)  # without what follows it, as in gfx906:sramecc+:xnack-
+    architecture = found[0] if found else ""
     if (is_amd := "cl_amd_device_attribute_query" in extensions) or re.match(DCU_NAMES, device.name.lower()):
         return {
-            "name": architecture[0] if architecture else device.name,
-            "architecture": architecture[0] if architecture else "",
+            "name": architecture or device.name,
+            "architecture": architecture,
             "lanes": handle.wavefront_width_amd if is_amd else 64,
             "thread_registers": 256,
             "unit_threads": 2560,
             "bandwidth": device.units * 1.6e10,
-        } | AMD_UNITS.get(architecture[0] if architecture else "", {})
+        } | AMD_UNITS.get(architecture, {})
     return {}
 
 

@@ -26,7 +26,7 @@ _SIZES = {"char": 1, "short": 2, "int": 4, "long": 8, "half": 2, "float": 4, "do
 
 
 def signatures(program: Any) -> dict[str, list[ParameterType]]:
-    """The program must have been built from source."""
+    """Gives the parameter types of each kernel of a program, which must have been built from source."""
     kernels = program.all_kernels() if program.num_kernels else []
     return {kernel.function_name: [_type(kernel, at) for at in range(kernel.num_args)] for kernel in kernels}
 

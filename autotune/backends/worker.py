@@ -59,7 +59,10 @@ class Worker:
             return self._process
 
     def call(self, limit: float, function: Callable[..., T], *arguments: Any) -> T:
-        """Raises the function's own `Error`, or TrialError for any other fault and after `limit` seconds."""
+        """Calls `function` in the worker process, and gives its result.
+
+        It raises the function's own `Error`, or TrialError for any other fault and after `limit` seconds.
+        """
         process = self._start()
         if not self._ready:
             self._exchange(process, _START_SECONDS, (int, ()))
@@ -134,7 +137,7 @@ def _serve() -> None:
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
-        """The pipe closes when the parent dies, however it dies."""
+        """Queues the parent's requests, and exits when the pipe closes, as it does however the parent dies."""
         try:
             while True:
                 requests.put(pickle.load(sys.stdin.buffer))

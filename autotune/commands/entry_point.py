@@ -5,7 +5,10 @@ import signal
 
 
 def start() -> None:
-    """During the imports there is nothing to clean up, and libraries turn a KeyboardInterrupt into other errors."""
+    """Imports and runs the program. During the imports, Ctrl-C exits at once.
+
+    There is nothing to clean up by then, and libraries would turn a KeyboardInterrupt into other errors.
+    """
     handler = signal.signal(signal.SIGINT, lambda *_: os._exit(130))
     from autotune.commands.main import main
 

@@ -63,9 +63,8 @@ class FamilyCommands:
         if shapes:
             if not self.shape_list:
                 raise InputError(f"--shapes is for {families_with('shape_list')}")
-            self.family.problem(
-                self.any_size(given), **given
-            )  # so that a bad option is not blamed on a row of the file
+            # The options are validated first, so that a bad one is not blamed on a row of the file.
+            self.family.problem(self.any_size(given), **given)
         typed = parse_sizes(",".join(sizes or [self.default_sizes(device)])) if sizes or not shapes else []
         rows, counts = listed(self.family.name, shapes, given) if shapes else ([], Counter())
         problems = [*(self.family.problem(size, **given) for size in typed), *rows]

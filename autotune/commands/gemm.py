@@ -90,7 +90,7 @@ class GemmCommands(FamilyCommands):
         run_tuning(partial(cls(GEMM).thinned_workload, options), search, run)
 
     def thinned_workload(self, options: ProblemOptions, device: Device) -> Workload:
-        """The count of an application's tokens is M, or K in the gradient of a weight."""
+        """Gives the workload with a few of a recording's token counts, which are M, or K in a weight's gradient."""
         family, problems, counts = self.workload(options, device)
         seconds = partial(GEMM.roofline, device)
         kept = thinned(counts, "m", seconds)
@@ -107,7 +107,7 @@ class GemmCommands(FamilyCommands):
         return family, chosen, kept
 
     def held_out_problem(self, size: Sequence[int], options: dict[str, Any]) -> GemmProblem:
-        """A gate's width must be even."""
+        """The problem for a random size, with N rounded up to an even width if the activation is gated."""
         m, n, k = size
         return GEMM.problem((m, round_up(n, GEMM.problem(2, **options).b_parts), k), **options)
 
@@ -132,7 +132,11 @@ class GemmCommands(FamilyCommands):
     def export(
         self, setup: Setup, options: ProblemOptions, fusions: Sequence[Fusion] = (), blas: bool = False
     ) -> Contents:
-        """`--activation` adds a function, and each serves any weights and alignment, so none narrows the dtypes."""
+        """Gives the contents of a GEMM export, with a BLAS around it if `blas` is set.
+
+        `--activation` adds a function, and every function serves any weights and alignment. So `--activation`,
+        `--weights` and `--aligned` do not narrow the exported problems.
+        """
         named = Fusion.tuned_with(GEMM.problem(2, activation=options.activation))
         options = options._replace(weights=None, activation=None, aligned=None)
         if E5M2 in (options.dtype or "").lower():

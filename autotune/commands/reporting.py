@@ -39,7 +39,7 @@ def check_outputs(plot: Path | None, report: Path | None) -> None:
 def present(
     findings: Findings, device: Device | None, *, as_json: bool, plot: Path | None, report: Path | None
 ) -> None:
-    """`device` is None for an offline prediction."""
+    """Prints the findings, and writes any chart and page. `device` is None for an offline prediction."""
     command = shlex.join(["autotune", *sys.argv[1:]]).encode(errors="backslashreplace").decode()
     if as_json:
         output.print_json({"device": device and output.identity(device), "command": command, **findings.data})

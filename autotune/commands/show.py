@@ -55,10 +55,8 @@ def _show_space(family: Family[Any], device: Device, problem: Any, as_json: bool
         output.print_json({"device": output.identity(device), "problem": problem, "variants": described})
         return
     for variant in variants:
-        print(
-            f"variant={variant.name}"
-            + ("" if variant.suits() else " (searched only when set, or when dispatch chooses it)")
-        )
+        remark = "" if variant.suits() else " (searched only when set, or when dispatch chooses it)"
+        print(f"variant={variant.name}{remark}")
         rows = [
             (p.name, " ".join(map(str, sorted(p.values) or variant.choices(p.name))), p.meaning)
             for p in variant.parameters.values()

@@ -90,7 +90,7 @@ def _csv(found: Sequence[Trial]) -> str:
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts as a formula does."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
 

@@ -56,7 +56,7 @@ def run_tuning(
 
 
 def _without_unsupported(workload: Workload, device: Device) -> Workload:
-    """A recording also has the products that another library ran, such as those in a type that the device lacks."""
+    """Drops the recorded problems that the device cannot run, such as those in a dtype that it lacks."""
     from autotune.search.tuner import require_fit
 
     family, problems, counts = workload

@@ -85,9 +85,8 @@ def _unseen_problems(setup: Setup, sides: HeldOutRange, count: int, seed: int, o
     rng, problems = random.Random(seed), list[Any]()
     while len(problems) < count:
         size = [round(sides.min_side * ratio ** rng.random()) for _ in range(sides.dimensions)]
-        if (
-            problem := commands_for(setup.family).held_out_problem(size, options)
-        ) not in seen and problem not in problems:
+        problem = commands_for(setup.family).held_out_problem(size, options)
+        if problem not in seen and problem not in problems:
             problems.append(problem)
     return problems
 

@@ -62,7 +62,7 @@ class Numbers:
         self._decimal_marks = set() if separator else {"."}  # those known not to separate thousands
 
     def parse(self, batch: Sequence[Row], cells: list[str], headings: Sequence[str]) -> NDArray[np.float64]:
-        """`cells` has, for each row of the batch, a cell under each of the headings."""
+        """Parses `cells`, which has a cell under each of the headings for each row of the batch."""
         joined, width = "\n".join(cells), len(headings)
         for mark in ".,":
             if mark in joined and not (mark in self._marks and mark in self._decimal_marks):
@@ -84,7 +84,7 @@ class Numbers:
         raise InputError(f"{self._path}, line {row.line}, column {quoted(heading)}: {cause}{cure}")
 
     def check_marks(self) -> None:
-        """Call this after the last batch."""
+        """After the last batch, raises or warns if points and commas are mixed, or could separate thousands."""
         path, marks = self._path, self._marks
         if len(marks) == 2:
             raise InputError(f"{path}, {marks[',']} has a comma, but {marks['.']} has a point")

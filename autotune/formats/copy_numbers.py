@@ -48,10 +48,9 @@ def divisors(
     """Each feature's copy number. Only the `matched` features need one."""
     counts = NameMatcher(copy_numbers, 0.0)(features).astype(np.float64)
     missing = matched & (counts == 0)
-    if not missing.any():
-        return np.where(counts > 0, counts, 1.0)
-    example = quoted(features[missing.argmax()])
-    if missing[matched].all():
-        raise InputError(f"{source}: none of its features, such as {example}, has a copy number")
-    warn(f"{source}: no copy number for {missing.sum():,} of its features, such as {example}; 1 is used")
+    if missing.any():
+        example = quoted(features[missing.argmax()])
+        if missing[matched].all():
+            raise InputError(f"{source}: none of its features, such as {example}, has a copy number")
+        warn(f"{source}: no copy number for {missing.sum():,} of its features, such as {example}; 1 is used")
     return np.where(counts > 0, counts, 1.0)

@@ -21,7 +21,7 @@ from autotune.formats.trees import Tree
 
 
 class Counts(NamedTuple):
-    """Totals are gone, and so are the ranks of a lineage that would count the same reads again."""
+    """Abundances as samples × features, without totals or the ranks of a lineage that would count reads twice."""
 
     source: str  # for messages
     samples: list[str]
@@ -65,10 +65,9 @@ def _read_one(given: Any, leaf_of: NameMatcher[int] | None) -> Counts:
     unmatched = {at: features[at] for at in np.flatnonzero(~matched).tolist()}
     metadata = [at for at, name in unmatched.items() if is_metadata(name)]
     warn_skipped(source, "rows", [features[at] for at in metadata])
-    dropped[metadata] = True
-    dropped[
-        [at for at, name in unmatched.items() if SUMMARY.fullmatch(name) or (not leaf_of and name in UNASSIGNED)]
-    ] = True
+    totals = [at for at, name in unmatched.items() if SUMMARY.fullmatch(name)]
+    unassigned = [] if leaf_of else [at for at, name in unmatched.items() if name in UNASSIGNED]
+    dropped[metadata + totals + unassigned] = True
     if dropped.any():
         kept = np.flatnonzero(matched | ~dropped)
         features, values, leaves = [features[at] for at in kept], values[:, kept], leaves[kept]
@@ -76,7 +75,10 @@ def _read_one(given: Any, leaf_of: NameMatcher[int] | None) -> Counts:
 
 
 def _merged(parts: Sequence[Counts]) -> Counts:
-    """If tables of one sample all give it the same name, such as `count`, each takes the name of its file."""
+    """Joins several tables into one, with the union of their features.
+
+    If tables of one sample all give it the same name, such as `count`, each sample takes the name of its file.
+    """
     samples = [name for part in parts for name in part.samples]
     if len(samples) == len(parts) and len(set(samples)) == 1:
         samples = [bare_name(Path(part.source)) for part in parts]

@@ -25,9 +25,8 @@ def split_rows(path: Path, stream: TextIO, has_feature: HasFeature) -> tuple[Ite
     separator = _detect_separator([line for _, line in top])
     if top:
         _check_size(path, [line for _, line in top], separator, has_feature)
-    return (
-        Row(number, _split(path, number, line, separator)) for number, line in itertools.chain(top, lines)
-    ), separator
+    rows = (Row(number, _split(path, number, line, separator)) for number, line in itertools.chain(top, lines))
+    return rows, separator
 
 
 def _detect_separator(lines: list[str]) -> str:
@@ -58,14 +57,8 @@ def _check_size(path: Path, top: list[str], separator: str, has_feature: HasFeat
     in_rows, in_columns = has_feature([start.cells[0] for start in starts]), has_feature(header.cells[1:])
     check_limit(path, columns - _SPARE, "samples" if in_rows and not in_columns else "features")
     if path.is_file():  # A pipe can be read only once.
-        rows = (
-            "rows in long form"
-            if find_long_form(starts, has_feature)
-            else "samples"
-            if in_columns and not in_rows
-            else "features"
-        )
-        check_rows(path, rows, len(top) + _SPARE)
+        wide_rows = "samples" if in_columns and not in_rows else "features"
+        check_rows(path, "rows in long form" if find_long_form(starts, has_feature) else wide_rows, len(top) + _SPARE)
 
 
 def _split(path: Path, number: int, line: str, separator: str) -> list[str]:

@@ -29,9 +29,9 @@ def find_long_form(top: list[Row], has_feature: HasFeature) -> LongForm | None:
     """A header names a column of samples and one of values; or else the rows are two names and a number."""
     rows = [row for row in top if len(row.cells) >= 3 and row.width >= 2 and (row.is_labelled or not row.is_remark)]
     above = list(itertools.takewhile(lambda row: not row.numeric_width, rows))
-    if form := next(filter(None, (_by_headings(header, rows[-1]) for header in above)), None):
-        return None if _is_wide(form, rows[len(above) :], has_feature) else form
     data = rows[len(above) :]
+    if form := next(filter(None, (_by_headings(header, rows[-1]) for header in above)), None):
+        return None if _is_wide(form, data, has_feature) else form
     if not data or any(row.width > 3 or NUMBER.fullmatch(row.cells[1]) for row in data):
         return None
     second_headings = (row.cells[row.width - 2] for row in top if row.line <= data[0].line and row.width > 1)
@@ -68,7 +68,7 @@ def _column(header: Row, fits: Callable[[str], bool], but: int | None = None) ->
 
 
 def read_long(path: Path, form: LongForm, rows: Iterable[Row], numbers: Numbers) -> Table:
-    """Pairs that are not listed are 0."""
+    """Reads the rows of a table in long form. A feature that is not listed for a sample is 0 there."""
     header, needed = form.header, max(*form.names, form.value) + 1
 
     def is_complete(row: Row) -> bool:
@@ -91,8 +91,8 @@ def read_long(path: Path, form: LongForm, rows: Iterable[Row], numbers: Numbers)
     numbers.check_marks()
     (first, row_of), (second, column_of) = map(_ordered, names, positions)
     cells = np.sort(row_of * len(second) + column_of)
-    for cell in cells[1:][np.diff(cells) == 0][:1]:
-        pair = f"{quoted(first[cell // len(second)])} with {quoted(second[cell % len(second)])}"
+    if (repeated := cells[1:][np.diff(cells) == 0]).size:
+        pair = f"{quoted(first[repeated[0] // len(second)])} with {quoted(second[repeated[0] % len(second)])}"
         raise InputError(f"{path} is a table in long form, and lists {pair} twice")
     matrix = sparse.coo_array((np.frombuffer(values), (row_of, column_of)), (len(first), len(second)))
     stated: Axis | None = "rows" if headings.is_sample_label(header.cells[form.names[1]]) else None

@@ -20,7 +20,7 @@ _RANK_CODE = re.compile(rf"[UR{_RANKS}]\d*|-")
 
 
 def read_mothur(path: Path, top: list[Row], rows: Iterable[Row], numbers: Numbers) -> Table | None:
-    """A shared file has each sample at each label, a cutoff for clustering. As in mothur, the first is used."""
+    """Reads a mothur shared file. Of its labels, which are cutoffs for clustering, the first is used, as in mothur."""
     if not (found := _header(top, "label", "group", "num(otu|asv|phylotype)s")):
         return None
     header, (label, group, _) = found

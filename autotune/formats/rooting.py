@@ -11,7 +11,10 @@ _TOLERANCE = 1e-12  # of the longest path. A midpoint this close to a node is th
 
 
 def midpoint_rooted(tree: Tree) -> Tree:
-    """The result depends only on the unrooted tree. To find the midpoint, negative lengths count as 0."""
+    """Reroots a tree at its midpoint, which is found with negative lengths counted as 0.
+
+    The result depends only on the unrooted tree.
+    """
     if np.count_nonzero(tree.parents < 0) > 1:
         raise InputError("the order file holds several trees, so it has no midpoint")
     if len(tree.leaves) < 2:

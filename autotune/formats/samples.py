@@ -24,7 +24,10 @@ class Samples(NamedTuple):
 def load_samples(
     tables: Any, tree: Tree, copy_numbers: Mapping[str, float] | None = None, normalize: str = "mapped"
 ) -> Samples:
-    """Each sample sums to 1, to less if features off the tree count, or to 0 if it is empty."""
+    """Reads tables as relative abundances on the tree's nodes.
+
+    Each sample sums to 1, to less if features off the tree count, or to 0 if it is empty.
+    """
     if normalize not in ("mapped", "all"):
         raise InputError(f"normalize must be 'mapped' or 'all'; got {normalize!r}")
     counts = read_counts(tables, tree)

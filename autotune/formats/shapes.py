@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune.errors import InputError
+from autotune.formats.headings import SUMMARY
 from autotune.formats.sizes import MAX_SIZES, parse_sizes
 
 _MAX_BYTES = 2**25
-_TOTAL = r"(grand |sub)?(total|sum|average|mean)s?:?"
 _FORMULA_ERROR = r"#(n/a|div/0!|(ref|value|num|null)!|name\?)"
 _SEPARATORS = ",;\t| "
 
@@ -76,7 +76,7 @@ def _is_shape(cells: list[str], names: list[str], required: Sequence[str]) -> bo
     first = next(filter(None, cells), "#")
     is_label = names[0] not in required and first[1:].isdigit()
     comment = first.startswith("#") and not re.fullmatch(_FORMULA_ERROR, first) and not is_label
-    return not (comment or re.fullmatch(_TOTAL, first) or all(name in cells for name in required))
+    return not (comment or SUMMARY.fullmatch(first) or all(name in cells for name in required))
 
 
 def _cleaned(cells: list[str]) -> list[str]:

@@ -38,7 +38,7 @@ def warn_unmatched(counts: Counts) -> None:
 
 
 def write_unmatched(path: Path, tables: Sequence[Counts]) -> None:
-    """`tables` are the table and, if there is one, the table that it is compared against."""
+    """Writes the report of `--unmatched`, for the table and for any table that it is compared against."""
     rows = []
     for role, counts in zip(("table", "against"), tables, strict=False):
         features, of_table, of_samples = Losses.of(counts)

@@ -138,7 +138,7 @@ class ConfigEvaluator:
         return result
 
     def _retime(self, problem: Any, configs: list[Config], result: FinalResult) -> list[Timing]:
-        """A failure here names no config, so the last is removed from `configs` until the rest get through."""
+        """Times the configs in turns. A failure names no config, so the last is popped until the rest succeed."""
         while configs:
             try:
                 return self.run(trials.compare, problem, configs, runs=5 * len(configs))
@@ -147,7 +147,10 @@ class ConfigEvaluator:
         return []
 
     def _with_vendor(self, entry: Entry[Any], config: Config, seconds: float) -> Entry[Any]:
-        """Both times come from one run. It is apart from the finalists', so a library that fails rejects none."""
+        """Gives the entry with its own time and the installed library's from one run, or unchanged if that fails.
+
+        The run is separate from the finalists', so a library that fails rejects no config.
+        """
         with contextlib.suppress(Error):
             if pair := self.run(trials.against_vendor, entry.problem, config, seconds, extra=_LIBRARY_SECONDS):
                 name, ours, theirs = pair

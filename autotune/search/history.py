@@ -48,13 +48,13 @@ def trials(
 
 
 def tuned_problems(family: Family[Any], device: Device, root: Path) -> list[Any]:
-    """A kernel's default size counts too, since its every trial may have failed."""
+    """Lists the table's problems, and that of the kernel's default size, whose every trial may have failed."""
     default = [] if family.default_size is None else [family.problem(family.default_size)]
     return [*(entry.problem for entry in Table(root, device.key, family).read()), *default]
 
 
 def logged_trials(family: Family[Any], device: Device, problems: Sequence[Any]) -> list[Trial]:
-    """A config that was logged twice, as when the final rejects it, has its latest outcome."""
+    """Reads the problems' trials from their logs. A config that was logged twice has its latest outcome."""
     found = []
     for problem in dict.fromkeys(problems):
         for record in {fingerprint(r.config): r for r in TrialLog(family, device, problem).read()}.values():

@@ -32,7 +32,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class TrialLog:
-    """Times do not carry over to another driver, compiler or set of templates, so each of those has its own log."""
+    """The log of one problem on one device. Each driver, compiler and set of templates has a log of its own."""
 
     def __init__(self, family: Family[Any], device: Device, problem: Any) -> None:
         digest = hashlib.sha256(repr((problem, device.driver, device.compiler, family.digest)).encode()).hexdigest()

@@ -47,7 +47,7 @@ class SearchLoop:
 
     @property
     def failed_trials(self) -> int:
-        """The final may also reject configs that had no trial, such as the default."""
+        """The number of this run's trials that failed. Untried configs that the final rejects do not count."""
         return len(self._tried & self._failures.keys())
 
     def fastest(self, count: int) -> list[Config]:
@@ -111,7 +111,6 @@ class SearchLoop:
         if not self._failures:
             return "the time ran out before any config was built"
         config, error = next(iter(self._failures.values()))
-        which = (
-            "1 config failed. It" if len(self._failures) == 1 else f"{len(self._failures)} configs failed. The first"
-        )
+        count = len(self._failures)
+        which = "1 config failed. It" if count == 1 else f"{count} configs failed. The first"
         return f"{which} was {format_config(config)}: {error}\n{self._space.family.advice(error)}".strip()

@@ -51,7 +51,7 @@ class Proposals:
         self._tried.add(fingerprint(config))
 
     def ask(self, built: Collection[Hashable] | None = None, deadline: float = math.inf) -> Proposal | None:
-        """With `built`, it proposes only a config whose `build_key` is among those."""
+        """Gives the next config, or None if configs or time have run out. `built` limits it to those `build_key`s."""
         for _ in range(_MAX_ATTEMPTS):
             if not self._prepare(built) or time.monotonic() > deadline:
                 break

@@ -144,7 +144,7 @@ class _Features:
         self._span = (high - self._low)[self._kept]
 
     def _raw(self, batch: Variant) -> np.ndarray:
-        """NaN stands for what the variant lacks."""
+        """Gives a row of unscaled features for each config, with NaN for a feature that the variant lacks."""
         columns: list[Any] = [batch.name == name for name in self._variants]
         for name, ranked in self._ranked.items():
             values = batch.values.get(name)

@@ -25,7 +25,8 @@ _MAX_EXHAUSTIVE = 20_000  # a variant with no more configs than this is searched
 _SAMPLE = 3_000  # configs kept of a larger one
 _MAX_COARSE = 400  # of those, how many differ in more than details
 _MAX_ROWS = 150_000  # at any point of the enumeration
-_FEW_ROWS, _VAST = 15_000, 10**7  # So many rows are tried first in a space so large, if no cost model picks among them.
+_VAST = 10**7  # combinations, above which a variant with no cost model is first enumerated within `_FEW_ROWS`
+_FEW_ROWS = 15_000
 _SPEED_EXPONENT = 30  # a sample is drawn in proportion to the predicted speed to this power
 
 
@@ -210,7 +211,7 @@ def _pinned(name: str, values: Sequence[Value], pins: Pins) -> tuple[Value, ...]
 
 
 def _spells(text: str, value: Value) -> bool:
-    """A float may be written in any way, and 1 and 0 also as true and false."""
+    """Whether a pin's text means `value`. A float may be written in any way, and 1 and 0 as true and false."""
     if isinstance(value, float):
         with contextlib.suppress(ValueError):
             return float(text) == value

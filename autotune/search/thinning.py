@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-MOST_WHOLE = 8  # values of the size; so few are all tuned
-KEPT = 6  # of more than that
+MOST_WHOLE = 8  # a size with at most this many values has all of them tuned
+KEPT = 6  # the most values that are kept of a size with more
 
 
 def thinned(counts: Mapping[Any, int], axis: str, seconds: Callable[[Any], float]) -> Counter[Any]:

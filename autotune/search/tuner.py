@@ -135,7 +135,10 @@ class Tuner:
         return bool(outcome.failure) and not self._built[outcome.problem.form]
 
     def run(self, report: Callable[[Progress], None], started: float) -> Iterator[Outcome]:
-        """Untuned problems go first, then the least tried for their weight, so a repeated command resumes."""
+        """Tunes the problems in turn, and yields each outcome, until the budget is spent or nothing can run.
+
+        Untuned problems go first, then the least tried for their weight, so a repeated command resumes.
+        """
         with ConfigEvaluator(self.family, self.device, self.settings.compilers) as evaluator:
             for index, problem in enumerate(self.problems):
                 left = started + self.settings.budget - time.monotonic()

@@ -112,7 +112,7 @@ def _target_card(table: Table, dialect: str) -> Card | None:
 
 
 def _readable(table: Table) -> list[Entry[Any]]:
-    """Damage to another card's table must not stop this one."""
+    """Gives a table's entries, or none if it is damaged, since another card's table must not stop dispatch."""
     with suppress(TableError):
         return table.read()
     return []

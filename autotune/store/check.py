@@ -38,7 +38,10 @@ def _small_problem(family: Family[Any], device: Device, problem: Any, config: Co
 
 
 def _check(family: Family[Any], device: Device, problem: Any, config: Config, worker: Worker) -> str:
-    """A worker that cannot start, or cannot use the device, says nothing of the entry. This process then checks it."""
+    """Verifies a config in the worker, and gives the reason for its failure, or nothing if it passes.
+
+    If the worker cannot start, cannot use the device or runs out of memory, this process verifies the config itself.
+    """
     if (family, device) not in _without_worker:
         try:
             worker.call(_LIMIT_SECONDS, _set_up, family, device, problem)

@@ -93,7 +93,10 @@ def selector_for(family: Family[Any], device: Device, problem: Any, root: Path) 
 def choose(
     family: Family[Any], device: Device, problem: Any, root: Path, sizes: Mapping[str, int] | None = None
 ) -> Choice:
-    """`sizes` are those of the call, where its operands are not dense."""
+    """Picks the kernel for a problem: the first tuned one that is usable, or else a default.
+
+    `sizes` are those of the call, where its operands are not dense.
+    """
     family.require(device, problem)
     selector = selector_for(family, device, family.rounded(problem), root)
     choices = tuned_choices(selector, problem, sizes)
@@ -164,15 +167,14 @@ def _warn_skipped(selector: Selector, problem: Any, table: Table) -> None:
     else:
         return
     if (table.path, skipped) not in _warned:
-        _warned.update(
-            [(table.path, skipped), (family.name, device, table.root, problem.kind)]
-        )  # It replaces `warn_untuned`.
+        _warned.add((table.path, skipped))
+        _warned.add((family.name, device, table.root, problem.kind))  # This warning replaces that of `warn_untuned`.
         command = family.tuning_command(device, skipped)
         _warn(f"the entry for {skipped} in {table.path} {reason}. To tune it again: {command}")
 
 
 def warn_untuned(family: Family[Any], device: Device, problem: Any, root: Path) -> None:
-    """Warns once for all problems of a kind."""
+    """Warns that a default kernel is used, once for all problems of a kind."""
     if (key := (family.name, device, root, problem.kind)) not in _warned:
         _warned.add(key)
         command = family.tuning_command(device, problem)
@@ -180,7 +182,7 @@ def warn_untuned(family: Family[Any], device: Device, problem: Any, root: Path) 
 
 
 def warn_unmeasured(family: Family[Any], device: Device, problem: Any, root: Path) -> None:
-    """Warns once for a device."""
+    """Warns that no kernel has been timed against the installed library, once for a family and a device."""
     if (key := (family.name, device, root)) not in _warned:
         _warned.add(key)
         _warn(

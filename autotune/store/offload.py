@@ -47,7 +47,10 @@ def forced() -> bool | None:
 
 
 def decide(device: Device, problem: Any, root: Path, *, saved_bytes: int = 0, saved_launches: int = 0) -> Decision:
-    """`saved_bytes` and `saved_launches` are what the library's route needs beyond its one plain call."""
+    """Decides whether our kernel or the installed library takes a call, and says why.
+
+    `saved_bytes` and `saved_launches` are what the library's route needs beyond its one plain call.
+    """
     if (ours := forced()) is not None:
         return Decision(ours, f"AUTOTUNE_OFFLOAD is {'always' if ours else 'never'}.")
     family = next(family for family in FAMILIES.values() if isinstance(problem, family.problem_type))

@@ -36,7 +36,10 @@ _MARGIN, _NEAR, _FAR = 0.05, 0.1, 8  # The margin grows in two steps, each half 
 
 
 def remoteness(form_gap: Number, entry_sizes: Iterable[Number], sizes: Sequence[Number]) -> Number:
-    """It is 1 at the entry's own problem. The sizes are those on the family's axes."""
+    """Multiplies `form_gap` by the ratio of the larger size to the smaller, on each of the family's axes.
+
+    The result is 1 at the entry's own problem.
+    """
     for theirs, ours in zip(entry_sizes, sizes, strict=True):
         form_gap = form_gap * maximum(theirs / ours, ours / theirs)
     return form_gap
@@ -101,13 +104,13 @@ class TunedEntry:
 
     @cached_property
     def candidates(self) -> list[Candidate]:
-        """There are none if it is retired, or is not valid for the selector's form of problem."""
+        """The candidates of its build. There are none if it is retired, or is not valid for the selector's form."""
         return self._selector.candidates_of(self.config) if self.config else []
 
 
 @lru_cache(maxsize=8192)
 def _estimate(family: Family[Any], device: Device, problem: Any, config: tuple[tuple[str, Value], ...]) -> float:
-    """This is cached, because the selectors of all forms ask it about the same entries."""
+    """Gives the cost model's seconds. It is cached, because the selectors of all forms ask about the same entries."""
     return float(family.variant(device, problem, dict(config)).estimate())
 
 
@@ -176,11 +179,11 @@ class Selector:
 
     @cached_property
     def has_candidates(self) -> bool:
-        """If so, entries serve all but odd problems, and one default of each variant is enough for those."""
+        """Whether any entry can serve other sizes. If so, one default of each variant is enough for the rest."""
         return bool(self.family.axes) and any(tuned.candidates for tuned in self.entries)
 
     def candidates_of(self, config: Config) -> list[Candidate]:
-        """Equal configs give the same objects."""
+        """Gives a candidate for each launch config of the config's build. Equal configs share one object."""
         try:
             configs = {
                 fingerprint(c): c for c in self.family.variant(self.device, self.unsized, config).launch_configs()

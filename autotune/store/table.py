@@ -107,7 +107,7 @@ class Table:
 
     @functools.cached_property
     def path(self) -> Path:
-        """Where the key names no table, this is the device's latest one under a former key, if it has any."""
+        """The table's `dispatch.json`. If there is none, it is the latest one under a former key of the device."""
         path = self.root.joinpath(self.device, self.family.folder, "dispatch.json")
         if os.path.lexists(path) or not os.path.isdir(self.root):  # noqa: PTH112
             return path
@@ -212,9 +212,8 @@ def _parse(table: Table, *_version: int) -> tuple[list[Entry[Any]], list[Unknown
         raise TableError(f"{table.path} is damaged: {_printable(error)}. Repair or remove it") from None
     if (document.device, document.family) != table.path.parts[-3:-1]:
         raise TableError(f"{table.path} is misplaced: it holds {document.family!r} for {document.device!r}")
-    for raw, outline in zip(
-        msgspec.json.decode(text, type=_Document[msgspec.Raw]).entries, document.entries, strict=True
-    ):
+    raw_entries = msgspec.json.decode(text, type=_Document[msgspec.Raw]).entries
+    for raw, outline in zip(raw_entries, document.entries, strict=True):
         try:
             entries.append(decoder.decode(raw))
         except msgspec.ValidationError as error:
@@ -232,7 +231,7 @@ def _paths_in(root: Path, family: Family[Any]) -> list[Path]:
 
 
 def _printable(error: Exception) -> str:
-    """A decoder's message may quote the file."""
+    """Escapes a decoder's message, which may quote the file, to printable ASCII."""
     return ascii(str(error))[1:-1]
 
 
