@@ -50,7 +50,10 @@ def cuda_extra() -> str:
 
 
 def install_command(extra: str) -> str:
-    """For CUDA, it replaces any other CuPy, and a PyTorch that requires the other CUDA."""
+    """The shell command that installs an extra.
+
+    For CUDA, the command also replaces any other CuPy, and a PyTorch that requires the other CUDA.
+    """
     if extra == "cpu" and (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return "sudo apt install pocl-opencl-icd"
     if extra not in _TORCH_FOR:
@@ -61,7 +64,7 @@ def install_command(extra: str) -> str:
 
 
 def newer_nvrtc_command() -> str:
-    """PyTorch pins its NVRTC, so where it has one, the two are upgraded together."""
+    """The shell command that upgrades NVRTC. A PyTorch for CUDA pins its NVRTC, so the two are upgraded together."""
     if cupys() != ["cupy-cuda13x"] or _extra_of_torch() == "cuda12":
         return install_command("cuda13")
     return pip("install", "--upgrade", "torch" if _extra_of_torch() else "cuda-toolkit[nvrtc]==13.*")

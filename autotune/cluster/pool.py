@@ -54,7 +54,7 @@ class RemoteWorker:
 
 
 class WorkerPool:
-    """Construction waits until the workers have reported their devices, or for a first worker to join."""
+    """A cluster's workers and their devices. Construction waits for workers to join and to report their devices."""
 
     def __init__(self, client: Client, device_filter: str, note: Callable[[str], None], *, is_local: bool) -> None:
         self._client, self.note = client, note
@@ -125,7 +125,7 @@ class WorkerPool:
         return rejections
 
     def _running_addresses(self) -> list[str]:
-        """A worker that has paused for lack of memory would hold its tasks forever, so it counts as lost."""
+        """Lists the running workers. One that has paused for lack of memory would hold its tasks, so it is left out."""
         client = self._client
         try:  # `scheduler_info` would answer from its cache
             info = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=_PROBE_SECONDS)

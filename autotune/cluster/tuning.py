@@ -65,7 +65,7 @@ class TuningQueue(WorkQueue[Any]):
         return partial(TuningExecutor, self._family, physical, replace(self.tuner.settings, compilers=compilers))
 
     def request(self, item: Any, physical: PhysicalDevice) -> tuple[TuningTask, Sequence[Payload]]:
-        """The size's share of the budget assumes that each of n devices will get every nth of the queued sizes."""
+        """Makes a size's task. Its share of the budget assumes that each of n devices gets every nth queued size."""
         self._has_started = True
         tuner, left = self.tuner, self._deadline - time.monotonic()
         seconds = tuner.seconds_for(list(itertools.islice(self.items, 0, None, self.device_count)), left)

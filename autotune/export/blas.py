@@ -37,7 +37,7 @@ TYPES = (
 
 
 def with_usual_types(device: Device, problems: Sequence[GemmProblem], precision: str) -> list[GemmProblem]:
-    """Adds a problem in each of the BLAS's types that the device can run. `precision` is for the two of float."""
+    """Adds a problem in each of the BLAS's types that the device can run. `precision` applies to `s` and `c`."""
     usual = (GEMM.problem(1, x.dtype, precision if x.ctype == "float" else "ieee") for x in TYPES)
     return [*problems, *(p for p in usual if p.accumulator != "float64" or "float64" in device.features)]
 
@@ -45,7 +45,10 @@ def with_usual_types(device: Device, problems: Sequence[GemmProblem], precision:
 def blas_contents(
     device: Device, root: Path, problems: Sequence[GemmProblem], fusions: Sequence[Fusion], precision: str
 ) -> Contents:
-    """The BLAS multiplies in `precision` where a problem has it, and never in a lower one that was merely tuned."""
+    """The contents of a GEMM export, with the BLAS's files added.
+
+    The BLAS multiplies in `precision` where a problem has it, and never in a lower one that was merely tuned.
+    """
     kinds = {(problem.dtype, problem.precision) for problem in problems}
     types = [_served(x, kinds, precision) for x in TYPES]
     if not any(x.function for x in types):

@@ -33,7 +33,10 @@ _WALK = "walk"  # this similarity variant is left out: it takes other operands, 
 
 
 class Catalogue:
-    """`operands` and `sizes` are the names that plans use, in the order in which the host code gives them."""
+    """The C definitions of one family's exported kernels, plans and selectors.
+
+    `operands` and `sizes` are the names that plans use, in the order in which the host code gives them.
+    """
 
     def __init__(self, family: Family[Any], device: Device, root: Path, operands: Sequence[str], sizes: Sequence[str]):
         self.family, self.device, self.root = family, device, root
@@ -109,7 +112,7 @@ class Catalogue:
         return self._plans[key]
 
     def plan(self, plan: Plan, config: str, build: Hashable, stem: str) -> str:
-        """Plans of one `build` have the same sources, which are costly to render."""
+        """Defines a plan, and gives its address. Plans of one `build` share their sources, which are rendered once."""
         if build not in self._kernels:
             self._kernels[build] = [
                 self.kernel(*pair, stem) for pair in zip(plan.launches, plan.generated_sources, strict=True)

@@ -117,9 +117,12 @@ def gemm_function_name(dtype: str, precision: str, fusion: Fusion) -> str:
 
 
 def _gemm_selectors(catalogue: Catalogue, plain: GemmProblem, fusion: Fusion, *, for_blas: bool) -> list[str]:
-    """A BLAS multiplies large, aligned copies. So each layout has one more selector for all the other forms, with just
-    enough kernels to serve any call. It also leaves out the small entries that are not the user's own, each of which
-    may need a build and a check."""
+    """Defines a selector for each form of the product, and gives their addresses in `GemmFunction.selectors`' order.
+
+    A BLAS multiplies large, aligned copies. So `for_blas`, each layout has one selector for aligned operands, and one
+    for all other forms with just enough kernels to serve any call. Small entries that are not the user's own are left
+    out, since each may need a build and a check.
+    """
     forms = list(itertools.product((False, True), LAYOUTS, _ALIGNED))
     if for_blas:
         forms = [(False, layout, aligned if aligned == "abc" else "") for _, layout, aligned in forms]

@@ -53,7 +53,7 @@ class Formulas:
         return "&" + rows[constants]
 
     def __str__(self) -> str:
-        """A constant that is the same in all uses of a function is a literal, and the others are read from `c`."""
+        """Prints the C functions. A constant that all uses of one share is a literal; others are read from `c`."""
         definitions, functions, formulas = c_text.Definitions(), [], []
         for index, (function, rows) in enumerate(self._rows.items()):
             columns = list(zip(*rows, strict=True))

@@ -42,7 +42,7 @@ class Fusion(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        """Gives them in the order in which they apply, which is that of the function's name."""
+        """The names of the fused operations, in the order in which they apply. The function's name ends with them."""
         return [value if isinstance(value, str) else name for name, value in self._asdict().items() if value]
 
     @property

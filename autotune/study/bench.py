@@ -71,7 +71,7 @@ def compile_choices(setup: Setup, problems: Sequence[Any]) -> None:
 def bench(
     setup: Setup, problem: Any, find_peers: FindPeers, host_calls: HostCalls | None = None, others: Iterable[Timed] = ()
 ) -> Result:
-    """`others` are peers that have operands of their own."""
+    """Checks dispatch's choice, and times it against its peers. `others` are peers with operands of their own."""
     family, device, _ = setup
     choice, harness = setup.choose(problem), setup.harness(problem)
     launch = harness.launcher(choice.plan)

@@ -88,7 +88,7 @@ def _our_time(fields: dict[str, Any], family: Family[Any]) -> tuple[Any, Time]:
 
 
 def with_comparison(findings: Findings, setup: Setup, other: Run, axes: ChartAxes) -> Findings:
-    """The comparison goes first, so its chart is the one that `--plot` draws."""
+    """Adds a section that compares the findings with another run. It goes first, so `--plot` draws its chart."""
     results = msgspec.to_builtins(findings.data["results"], enc_hook=str)
     times = dict(_our_time(result, setup.family) for result in results)
     pairs = [Pair.of(problem, time, other.times[problem]) for problem, time in times.items() if problem in other.times]

@@ -24,7 +24,7 @@ class ChartAxes(NamedTuple):
 
 
 def bench_findings(setup: Setup, results: Sequence[Result], axes: ChartAxes, *, as_rates: bool) -> Findings:
-    """With `as_rates`, the table shows the peers' TFLOP/s instead of their times."""
+    """Summarises the results. With `as_rates`, the table shows the peers' TFLOP/s instead of their times."""
     family, device, _ = setup
     problems, seconds, means = [r.problem for r in results], {"autotune": {r.problem: r.seconds for r in results}}, {}
     for name in dict.fromkeys(name for result in results for name in result.peers):

@@ -24,9 +24,8 @@ from autotune.study.measure import Setup
 
 _SECONDS = 120  # for one check, with its builds
 _REQUIRED = "kernel-autotune", "numpy", "scipy", "jinja2", "optuna", "pyopencl"
-_EXTRAS: dict[
-    str, tuple[str, tuple[str, ...]]
-] = {  # what each is for, and the name prefixes of the packages that it installs
+# What each extra is for, and the name prefixes of the packages that it installs.
+_EXTRAS: dict[str, tuple[str, tuple[str, ...]]] = {
     "cpu": ("OpenCL on an x86-64 CPU", ("intel-opencl-rt",)),
     "bio": ("BIOM files in HDF5, Excel workbooks, pandas and scikit-bio", ("h5py", "openpyxl", "pandas", "scikit-bio")),
     "checkpoints": ("quantized checkpoints in PyTorch", ("safetensors",)),
@@ -68,7 +67,10 @@ def _one_cupy(cupys: list[str], cuda: str) -> str:
 
 
 def access(nodes: Path = Path("/dev")) -> Iterator[Check]:
-    """Intel's and AMD's drivers list no card whose device file the user may not open."""
+    """Checks that the user may open the GPUs' device files, and write to the cache.
+
+    Intel's and AMD's drivers list no card whose device file the user may not open.
+    """
     for node in [*nodes.glob("dri/renderD*"), *nodes.glob("kfd")]:
         if not os.access(node, os.R_OK | os.W_OK):
             fix = f"sudo usermod -aG {node.stat().st_gid} $USER  # and log in again"

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import math
 import operator
-import os
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from autotune.errors import UntunedWarning
 from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.fft.reference import FftHarness, reference_samples
 from autotune.kernels.harness import Launcher, Peer, Timer
+from autotune.search.builder import usable_cores
 from autotune.study.measure import Setup, host_timer
 
 _CUFFT_TYPES = {
@@ -48,7 +48,7 @@ def fft_peers(harness: FftHarness) -> Iterator[Peer]:
 
 
 def _cufft(library: ctypes.CDLL, prefix: str, plan: c_int | c_void_p, harness: FftHarness) -> Launcher:
-    """Also serves hipFFT, which has the same calls and constants, with another prefix and plan type."""
+    """Makes a launcher for cuFFT, or for hipFFT, which has the same calls with another prefix and plan type."""
     problem, within = harness.problem, cast(Any, harness.context).within
     name, cufft_type = _CUFFT_TYPES[problem.dtype]
     dims = c_longlong * len(problem.shape)
@@ -112,9 +112,8 @@ def host_calls(setup: Setup, problem: FftProblem) -> tuple[list[Timer], float]:
     (shape, _), _ = problem.operands
     samples, bins = reference_samples(problem)
     x, name, axes = np.resize(samples, shape), "rfftn" if problem.real else "fftn", range(1, len(shape) - 1)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else -1
     ours = functools.partial(getattr(autotune.fft, name), x, axes=axes, device=setup.device, tuned=setup.root)
-    theirs = functools.partial(getattr(import_module("scipy.fft"), name), x, axes=axes, workers=cores)
+    theirs = functools.partial(getattr(import_module("scipy.fft"), name), x, axes=axes, workers=usable_cores())
     expected = bins.reshape(-1)
     error = float(np.linalg.norm(theirs().reshape(-1)[: expected.size] - expected) / np.linalg.norm(expected))
     with warnings.catch_warnings(action="ignore", category=UntunedWarning):

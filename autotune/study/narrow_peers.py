@@ -49,7 +49,7 @@ def drawn_layer(problem: GemmProblem, where: torch.device, *, row_scales: bool =
 
 
 def installed(problem: GemmProblem, where: torch.device) -> dict[str, Prepare]:
-    """Those that take the problem. They all want one dense product of whole blocks, with both operands K-major."""
+    """The installed peers that take the problem. All need one dense product of whole blocks, with K-major operands."""
     is_whole = problem.n % BLOCK == problem.k % BLOCK == 0 and problem.batch == 1 and problem.layout == "row,col"
     if not is_whole or problem.activation or problem.activations or problem.zero_point:
         return {}
@@ -67,7 +67,7 @@ def installed(problem: GemmProblem, where: torch.device) -> dict[str, Prepare]:
 
 
 def narrow_peers(problem: GemmProblem, index: int) -> Iterator[Timed]:
-    """They run on that CUDA device, on random operands of their own."""
+    """Yields the installed peers, which run on CUDA device `index` with random operands of their own."""
     if torch.cuda.is_available() and (found := installed(problem, where := torch.device("cuda", index))):
         layer = drawn_layer(problem, where)
         for name, prepare in found.items():

@@ -28,7 +28,7 @@ class Measurement(NamedTuple):
 
     @classmethod
     def of(cls, device: Device, timing: Timing) -> "Measurement":
-        """The bounds are two of the samples, so nothing is assumed of their distribution."""
+        """The median of the samples and its noise. The bounds are order statistics, so no distribution is assumed."""
         ordered, count, median = sorted(timing.samples), len(timing.samples), timing.seconds
         outside = max(0, math.floor((count - _DEVIATIONS * math.sqrt(count)) / 2))
         return cls(median, max(least_noise(device), median / ordered[outside] - 1, ordered[-1 - outside] / median - 1))
@@ -38,13 +38,10 @@ class Measurement(NamedTuple):
 
 
 class Ratio(NamedTuple):
-    """The true value is within a factor of `1 + noise` of it."""
+    """A ratio of two times. The true ratio is within a factor of `1 + noise` of `value`."""
 
     value: float
     noise: float
-
-    def times(self, factor: float) -> "Ratio":
-        return Ratio(self.value * factor, self.noise)
 
     @property
     def low(self) -> float:

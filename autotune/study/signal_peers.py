@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,6 +15,7 @@ from autotune.kernels.fft.convolution.reference import convolved
 from autotune.kernels.fft.problem import FftProblem
 from autotune.kernels.fft.reference import random_array, reference_samples, window_for
 from autotune.kernels.harness import Timer
+from autotune.search.builder import usable_cores
 from autotune.study.bench import Timed
 from autotune.study.measure import host_timer
 
@@ -24,7 +24,10 @@ _QUEUED_CALLS = 8  # in a sample on a GPU, so that the host's time overlaps the 
 
 
 def convolution_calls(problem: ConvolutionProblem, x: Any, h: Any, library: str) -> dict[str, Call]:
-    """Both arrays have an axis for the batch first. A circular convolution keeps its filter's spectrum."""
+    """A library's ways to convolve, by name. Both arrays have a batch axis first.
+
+    A circular convolution computes its filter's spectrum once, outside the call.
+    """
     prefix, axes = "cupyx.scipy" if library == "CuPy" else "scipy", tuple(range(1, len(problem.shape) + 1))
     if not problem.circular:
         functions = {name: getattr(import_module(f"{prefix}.signal"), name) for name in ("fftconvolve", "oaconvolve")}
@@ -62,7 +65,7 @@ def _cufft_convolution(x: Any, h: Any) -> Call:
 
 
 def trigonometric_calls(problem: FftProblem, x: Any, library: str) -> dict[str, Call]:
-    """CuPy has only the types 2 and 3."""
+    """A library's DCT or DST, by name. CuPy has only the types 2 and 3."""
     name, kind, axes = problem.transform[:3], int(problem.transform[3]), tuple(range(1, len(problem.shape) + 1))
     if library == "CuPy" and kind not in (2, 3):
         return {}
@@ -81,9 +84,9 @@ def stft_calls(problem: FftProblem, x: Any, window: Any, center: bool) -> dict[s
 
 
 def whole_call_timer(device: Device, call: Call) -> Timer:
-    """On a CPU, SciPy has all the cores. PyTorch and CuPy share the default stream."""
+    """Makes a timer for a library's call. On a CPU, SciPy gets all cores; on a GPU, the default stream is timed."""
     if device.kind == "cpu":
-        workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else -1
+        workers = usable_cores()
         measure = host_timer(call)
 
         def on_all_cores() -> float:

@@ -39,7 +39,10 @@ def block_of(device: Device, fft: SubFft, ffts: int, points: int) -> Block:
 
 @functools.lru_cache(maxsize=4096)
 def _ffts_per_block(problem: Workload, schedule: str, columns: int, rows: int) -> list[tuple[Pass, int]]:
-    """`columns` applies to the longest strided pass, `rows` to the longest other one. Shorter passes get a multiple."""
+    """Pairs each pass with its number of FFTs per block.
+
+    `columns` applies to the longest strided pass, `rows` to the longest other one. Shorter passes get a multiple.
+    """
     passes = passes_of(problem, schedule)
     longest = {p.strided: p.fft.shared_points for p in sorted(passes, key=lambda p: p.fft.shared_points)}
     multiples = [floor_power_of_two(longest[p.strided] / p.fft.shared_points) for p in passes]

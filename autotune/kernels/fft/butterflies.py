@@ -42,7 +42,7 @@ class Butterfly:
 
 
 def _literal(value: float, real_dtype: str) -> str:
-    """Single precision gets the suffix `f`, because a device without float64 rejects even a double literal."""
+    """Prints a C literal. float32 gets the suffix `f`, since a device without float64 rejects a double literal."""
     return str(np.dtype(real_dtype).type(value) + 0) + ("f" if real_dtype == "float32" else "")
 
 

@@ -81,7 +81,7 @@ class Callback(NamedTuple):
         return self._replace(real=self.real and change(self.real), imag=self.imag and change(self.imag))
 
     def arguments(self, side: str) -> Arguments:
-        """`side` is "source" or "target"."""
+        """The kernel arguments that the callback needs. `side` is "source" or "target"."""
         return dict(self.inputs) | (self.framing.arguments(side) if self.framing else {})
 
 
@@ -95,5 +95,5 @@ class AxisTransform(NamedTuple):
 
     @property
     def complex_length(self) -> int:
-        """An even number of reals is packed into half as many points."""
+        """The length of the complex FFT. An even number of reals is packed into half as many points."""
         return self.length // 2 if self.kind != "complex" and self.length % 2 == 0 else self.length

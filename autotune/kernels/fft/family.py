@@ -31,9 +31,9 @@ P = TypeVar("P", FftProblem, ConvolutionProblem)
 
 
 class PassFamily(Family[P]):
-    """What the families share whose kernels are FFT passes. Their cost model takes numbers, not expressions."""
+    """The base of the families whose kernels are FFT passes. Their cost model takes numbers, not expressions."""
 
-    most_slowdown: ClassVar[float] = 1.4  # predicted for another problem's winner, over the default, if it is to serve
+    most_slowdown: ClassVar[float] = 1.4  # the limit on a reused winner's predicted time, over the default's
 
     def require(self, device: Device, problem: P) -> None:
         if problem.real_dtype == "float64" and "float64" not in device.features:
@@ -48,11 +48,14 @@ class PassFamily(Family[P]):
     def listed_defaults(
         self, device: Device, problem: P, variant_type: type[Variant], *, first_only: bool
     ) -> list[Variant]:
-        """They take milliseconds to find, and a program may bring a new batch or length with each call."""
+        """Caches the defaults, which take milliseconds to find: a program may vary its batch or length per call."""
         return _listed_defaults(self, device, problem, variant_type, first_only=first_only)
 
     def carries_over(self, device: Device, problem: P, config: Config) -> bool:
-        """The winner for a single transform can be twice as slow as the best config on a batch of thousands."""
+        """Whether another problem's winner is predicted to be fast enough for this one.
+
+        The winner for a single transform can be twice as slow as the best config on a batch of thousands.
+        """
         default, _ = self.default(device, problem)
         seconds, default_seconds = (self.variant(device, problem, c).estimate() for c in (config, default))
         return bool(seconds < self.most_slowdown * default_seconds)
@@ -85,7 +88,8 @@ class Fft(PassFamily[FftProblem]):
             raise InputError(
                 f"an FFT's lengths, batch and inner must be integers; got {size!r}, {batch!r} and {inner!r}"
             ) from None
-        transform = _ALIASES.get(transform := str(transform or "").lower(), transform)
+        transform = str(transform or "").lower()
+        transform = _ALIASES.get(transform, transform)
         if hop is None:
             hop = max(1, min(shape, default=1) // _FRAMES_PER_SAMPLE) if transform == "stft" else 0
         if not isinstance(hop, Integral) or power not in (None, 1, 2):

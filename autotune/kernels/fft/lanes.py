@@ -25,7 +25,10 @@ def _native_lanes(device: Device, problem: Workload) -> int:
 
 
 def _staged_points(pass_: Pass, layout: Layout) -> int:
-    """A callback works on vectors if the pass has whole sequences. Their elements are then staged in local memory."""
+    """The points of local memory in which a callback's elements are staged, so that it can work on vectors.
+
+    Only a pass that has whole sequences stages them.
+    """
     if not layout.callback or pass_.sub_ffts > 1:
         return 0
     return int(round_up(layout.extent * (2 if layout.c_type == "real2" else 1), max(_LANES)) // 2)
@@ -136,13 +139,12 @@ class Lanes(FftVariant):
         pass_, lanes = tile.pass_, self.lanes
         ffts = tile.ffts if pass_.r2c_only else lanes * ceil_div(_MIN_BLOCK_POINTS, lanes * pass_.fft.shared_points)
         shared_bytes = 0 if pass_.r2c_only else _scratch_bytes(self.problem, pass_, lanes, self.padding)
-        scratch = {"scratch_points": shared_bytes // (lanes * self.problem.point_bytes)}
+        values = {"tile": tile, "lanes": lanes, "ffts": ffts, "prefetch": self.prefetch, "blocks_per_sm": 0}
         return Launch(
             name=name,
             template="fft/pass.j2",
             helpers=self.helpers([tile], lanes),
-            values={"tile": tile, "lanes": lanes, "ffts": ffts, "prefetch": self.prefetch, "blocks_per_sm": 0}
-            | scratch,
+            values=values | {"scratch_points": shared_bytes // (lanes * self.problem.point_bytes)},
             arguments=arguments,
             blocks=ceil_div(fft_count, ffts),
             threads=1,

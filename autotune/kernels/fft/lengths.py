@@ -15,7 +15,10 @@ _LEAST_GAIN = 1.03  # A longer length also costs the caller's other work, so it 
 
 @functools.lru_cache(maxsize=1024)
 def fast_length(device: Device, least: int, dtype: str) -> int:
-    """A real transform of an even length runs as a complex one of half of it, so no odd one is a candidate."""
+    """The length of at least `least`, with no prime factor above 7, that the cost model prefers.
+
+    A real transform of an even length runs as a complex one of half that length, so it gets even candidates only.
+    """
     step = 2 if FftProblem((least,), dtype=dtype).real and least > 1 else 1
     found = (smooth_numbers(-(-least // step), _PRIMES[: count + 1])[:_SHORTEST] for count in range(len(_PRIMES)))
     best, *longer = sorted({step * n for lengths in found for n in lengths})

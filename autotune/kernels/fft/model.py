@@ -47,8 +47,9 @@ def register_limit(device: Device, threads: int) -> int:
 
 
 def registers(pass_: Pass, point_bytes: int, spare: int = DEFAULT_SPARE) -> int:
-    """Large radices keep more twiddles in registers, a convolution its filter too, and doubles make both wider.
+    """Estimates the registers per thread of a pass.
 
+    Large radices keep more twiddles in registers, a convolution its filter too, and doubles make both wider.
     Rader's permutation of a Hermitian half spectrum also keeps each point's offset, and whether it is mirrored.
     A block of overlap-save keeps its frames and its callbacks' twiddles.
     """
@@ -60,7 +61,7 @@ def registers(pass_: Pass, point_bytes: int, spare: int = DEFAULT_SPARE) -> int:
 
 
 def element_bytes(layout: Layout, point_bytes: int) -> int:
-    """Of an access in a strided pass. A callback reads a point's two reals from different places."""
+    """The bytes of one access in a strided pass. A callback reads a point's two reals from different places."""
     return point_bytes // 2 if layout.callback and layout.c_type == "real" else point_bytes
 
 
@@ -78,7 +79,10 @@ def _coalescing(pass_: Pass, layout: Layout, block: Block, point_bytes: int) -> 
 def seconds(
     device: Device, pass_: Pass, block: Block, point_bytes: int, batch: int, in_l2: int = 0, blocks_per_sm: int = 0
 ) -> float:
-    """A fused pass gives its kernel's `blocks_per_sm`, and how many of its input and output are known to be `in_l2`."""
+    """Predicts the time of a pass.
+
+    A fused pass gives its kernel's `blocks_per_sm`, and how many of its input and output are known to be `in_l2`.
+    """
     fft, stages, hertz = pass_.fft, stage_costs(pass_), device.clock_mhz * 1e6
     batch *= pass_.sequences
     blocks = ceil_div(pass_.fft_count * batch, block.ffts)

@@ -36,7 +36,7 @@ class Layout(NamedTuple):
       hermitian   only up to the middle, because the rest is its conjugate mirror image
       c2r         as the half spectrum of twice as many reals, which needs complex-to-real pre-processing
 
-    With a `callback`, those values are not in memory. It makes them from the array's elements, or the elements of them.
+    With a `callback`, those values are not in memory. A load computes them, and a store consumes them.
     """
 
     array: str
@@ -165,7 +165,7 @@ class Workload(Protocol):
         """What a valid schedule is, in words."""
 
     def passes(self, schedule: str) -> list[Pass]:
-        """There are none if the schedule is not valid for the problem."""
+        """The schedule's passes, or an empty list if the schedule is not valid for the problem."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -176,7 +176,10 @@ def passes_of(problem: Workload, schedule: str) -> list[Pass]:
 def transform_passes(
     axis: Axis, transform: AxisTransform, source: Layout, target: Layout, outer: int, inner: int
 ) -> Iterator[Pass]:
-    """`source` and `target` are given as for a complex FFT, with their own extents where they have callbacks."""
+    """Yields the passes of a transform along one axis.
+
+    `source` and `target` are given as for a complex FFT, with their own extents where they have callbacks.
+    """
     length, odd = transform.complex_length, transform.length % 2
     source = source._replace(length=length, callback=transform.load)
     target = target._replace(length=length, callback=transform.store)
@@ -215,7 +218,7 @@ def forward_passes(axis: Axis, source: Layout, work: Layout, outer: int, inner: 
 
 
 def backward_passes(axis: Axis, work: Layout, target: Layout, outer: int, inner: int) -> list[Pass]:
-    """They undo `forward_passes`, but for a factor of the axis's length."""
+    """The passes that invert `forward_passes`, without dividing by the axis's length."""
     forward = forward_passes(axis, target, work, outer, inner)
     return [p._replace(source=p.target, target=p.source, backward=True) for p in reversed(forward)]
 
@@ -223,7 +226,10 @@ def backward_passes(axis: Axis, work: Layout, target: Layout, outer: int, inner:
 def convolving_passes(
     axis: Axis, source: Layout, work: Layout, target: Layout, outer: int, inner: int, **middle: Any
 ) -> list[Pass]:
-    """The last forward pass and the first backward one are one pass. Its fields in `middle` name the filter."""
+    """The forward passes and then the backward ones, with the last forward and the first backward merged.
+
+    `middle` has the fields of the merged pass that name its filter.
+    """
     *before, last = forward_passes(axis, source, work, outer, inner)
     first, *after = backward_passes(axis, work, target, outer, inner)
     return [*before, last._replace(target=first.target, **middle), *after]

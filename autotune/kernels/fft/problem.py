@@ -77,11 +77,8 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def options(self) -> str:
         default = FftProblem((1,))
-        changed = [
-            name
-            for name in ("dtype", "batch", "inner", *self.later_fields)
-            if getattr(self, name) != getattr(default, name)
-        ]
+        names = ("dtype", "batch", "inner", *self.later_fields)
+        changed = [name for name in names if getattr(self, name) != getattr(default, name)]
         return " ".join([f"--size {self.size}", *(f"--{name} {getattr(self, name)}" for name in changed)])
 
     @property
@@ -119,7 +116,7 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def out_dtype(self) -> str:
-        """Of the forward transform."""
+        """The dtype of the forward transform's output."""
         return self.real_dtype if self.is_trigonometric or self.power else COMPLEX_DTYPE[self.real_dtype]
 
     def along(self, dim: int) -> AxisTransform:
@@ -188,11 +185,17 @@ class FftProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def rounded(self) -> "FftProblem":
-        """The batch becomes a power of two. The model is not symbolic, so an export tabulates its choices."""
+        """The problem with its batch rounded down to a power of two.
+
+        The cost model is not symbolic, so an export tabulates its choices.
+        """
         return msgspec.structs.replace(self, batch=1 << self.batch.bit_length() - 1)
 
     def distance(self, other: "FftProblem") -> float:
-        """Other transforms may take a kernel of the same FFT, but the DFT takes only its own."""
+        """How far this problem is from a tuned one, in doublings, or infinity if it cannot use that one's config.
+
+        A DCT, DST or STFT may use the config of any transform with the same complex FFT. A DFT uses only a DFT's.
+        """
         if self.transform:
             if (self.complex_lengths, self.real_dtype) != (other.complex_lengths, other.real_dtype):
                 return math.inf

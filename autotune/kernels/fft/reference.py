@@ -28,11 +28,11 @@ _THREADS, _PER_THREAD = 128, 16
 
 
 class Samples(NamedTuple):
-    """An operand has `items`, which repeat those along the first axis of `values`. The last may be incomplete."""
+    """An operand of `items` batch items, which cycle through the first axis of `values`. The last may be partial."""
 
     values: np.ndarray
     items: float
-    power: int = 1  # An item's amplitude goes into it to this power.
+    power: int = 1  # The operand scales as this power of the input's amplitude.
 
 
 def error_bound(problem: FftProblem) -> float:
@@ -93,7 +93,7 @@ def _check_plan(device: Device, dtype: str, name: str, power: int) -> Plan:
 
 
 class SampledHarness(Harness):
-    """Its operands `x` and `out` are checked whole against a few samples."""
+    """A harness that checks every element of `x` and `out` against scaled copies of a few samples."""
 
     scalars: Sequence[float] = (1.0, 1.0)
 

@@ -43,11 +43,11 @@ def of_frames(n_fft: int, real: bool, power: int) -> AxisTransform:
 
 @functools.cache
 def _overlap_add_plan(device: Device, dtype: str) -> Plan:
-    (threads, run), parts = (1, 4096) if device.kind == "cpu" else (128, 4), 1 + (dtype in REAL_DTYPE)
+    threads, run = (1, 4096) if device.kind == "cpu" else (128, 4)
+    parts = 2 if dtype in REAL_DTYPE else 1  # reals in a sample
     arguments: Arguments = {name: Pointer(name, "const real") for name in ("pieces", "window")}
-    arguments |= {"out": Pointer("out", "real")} | integers(
-        **{name: Expr(name) for name in ("n_fft", *Signals._fields)}
-    )
+    arguments["out"] = Pointer("out", "real")
+    arguments |= integers(**{name: Expr(name) for name in ("n_fft", *Signals._fields)})
     signal_blocks = ceil_div(Expr("length") * parts, threads * run)
     launch = Launch(
         name="overlap_add",
@@ -68,7 +68,7 @@ def overlap_add(context: Context, dtype: str, count: int, signals: Signals, n_ff
 
 
 def by_definition(x: np.ndarray, window: np.ndarray, hop: int, padding: int, power: int) -> np.ndarray:
-    """The reference for signals in rows. It has an axis for them, one for the frames and one for the bins."""
+    """The reference STFT of each row of `x`. The result's axes are the signals, the frames and the bins."""
     padded = np.pad(x, [(0, 0), (padding, padding)], "reflect")
     frames = np.lib.stride_tricks.sliding_window_view(padded, len(window), axis=1)[:, ::hop] * window
     bins = np.fft.fft(frames) if np.iscomplexobj(x) else np.fft.rfft(frames)

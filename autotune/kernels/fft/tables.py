@@ -25,7 +25,7 @@ def unit_roots(exponents: np.ndarray, order: int, dtype: str) -> np.ndarray:
 
 
 def _roots(exponents: np.ndarray, order: int, dtype: str) -> np.ndarray:
-    """The angle is reduced by multiples of π/2 in integer arithmetic, so the roots ±1 and ±i are exact."""
+    """Computes roots of unity directly. Multiples of π/2 are taken off in integers, so ±1 and ±i are exact."""
     quarters, rest = np.divmod(4 * (exponents % order) + order // 2, order)
     angles = (rest - order // 2) * (np.arccos(WIDER[dtype](0)) / order)
     return np.asarray((np.cos(angles) - 1j * np.sin(angles)) * np.array([1, -1j, -1, 1j])[quarters % 4])

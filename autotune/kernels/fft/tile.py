@@ -72,7 +72,10 @@ class Tile:
         return self.ffts * self.fft_stride if len(self.stages) > 1 and not self.pass_.r2c_only else 0
 
     def _radix_stage(self, i: int) -> Stage:
-        """Threads follow global memory's order: the untransformed digits or, in the last stage, the finished ones."""
+        """The stage that transforms digit `i`.
+
+        Threads follow global memory's order: the untransformed digits or, in the last stage, the finished ones.
+        """
         digits, fft = self._digits, self.pass_.fft
         others = digits[:i] + digits[i + 1 :]
         offsets = (*(others if i == len(others) else others[::-1]), Digit(fft.cofactor, self.dc_offset + 1))

@@ -38,7 +38,7 @@ class FftVariant(Variant):
 
     @abstractmethod
     def tiles(self, passes: Sequence[Pass]) -> list[Tile]:
-        """`passes` are the schedule's, or others with the same sub-FFTs in the same order."""
+        """A tile for each pass. `passes` are the schedule's, or others with the same sub-FFTs in the same order."""
 
     @abstractmethod
     def launch(self, name: str, tile: Tile, fft_count: Number, arguments: Arguments) -> Launch: ...
@@ -77,17 +77,17 @@ class FftVariant(Variant):
 
     @property
     def frames(self) -> Number:
-        """The parts of a batch item that all passes treat apart. Chunks and groups count them as the items."""
+        """The number of independent frames in a batch item. Chunks and fused groups are counted in frames."""
         return 1
 
     @property
     def item_bytes(self) -> Number:
-        """The data of such an item."""
+        """The bytes of data in one frame, which for an FFT is a whole batch item."""
         return max(self.problem.array_bytes) // self.problem.batch
 
     @property
     def pipelined_bytes(self) -> float:
-        """About how much of it a cache must hold from one pass to the next."""
+        """About how many bytes of a frame the cache must hold from one pass to the next."""
         return float(self.item_bytes)
 
     def helpers(self, tiles: Sequence[Tile], lanes: int = 1) -> list[Helper]:

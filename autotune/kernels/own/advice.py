@@ -43,7 +43,7 @@ def _on_compiler_log(declared: Declaration, log: str) -> str:
 
 
 def unused_parameters(declared: Declaration, default: Plan) -> list[str]:
-    """Warns of each parameter that can change nothing, as a misspelt one cannot."""
+    """Gives a warning for each parameter that nothing uses, such as a misspelt one."""
     if not (isinstance(declared, SourceDeclaration) and isinstance(default, RawPlan)):
         return []
     code = " ".join([*declared.texts, *default.raw.program.kernels, *default.raw.program.options])

@@ -67,7 +67,7 @@ class Checker:
         self._constraints = [(c, [name for name in parameters if name in c.function.asked]) for c in constraints]
 
     def _testable(self, values: Values) -> Iterator[tuple[Constraint, list[str], bool]]:
-        """Yields each with the parameters that it asks for, and whether an earlier one is still to be tested."""
+        """Yields each constraint whose parameters are set, their names, and whether an earlier one is untested."""
         is_early = False
         for constraint, names in self._constraints:
             if all(name in values for name in names):
@@ -76,7 +76,10 @@ class Checker:
                 is_early = True
 
     def conditions(self, values: Values) -> Iterator[tuple[str, Number]]:
-        """`values` has one config, or NumPy columns of many. Each function is called once for each distinct input."""
+        """Yields each testable constraint's text, and which configs satisfy it and the ones before it.
+
+        `values` has one config, or NumPy columns of many. Each function is called once for each distinct input.
+        """
         shape = np.broadcast_shapes(*map(np.shape, values.values()))
         valid = np.ones(shape, bool)
         for constraint, names, is_early in self._testable(values):

@@ -20,20 +20,9 @@ from autotune.kernels.space import Value
 
 T = TypeVar("T")
 NAMES = (  # all that a user may define
-    *("source", "template", "helpers", "size", "parameters", "dtype", "inputs", "outputs", "scratch", "launch"),
-    *(
-        "constraints",
-        "defines",
-        "options",
-        "constants",
-        "zeroed",
-        "reference",
-        "examples",
-        "tolerance",
-        "flops",
-        "bytes",
-    ),
-)
+    "source", "template", "helpers", "size", "parameters", "dtype", "inputs", "outputs", "scratch", "launch",
+    "constraints", "defines", "options", "constants", "zeroed", "reference", "examples", "tolerance", "flops", "bytes",
+)  # fmt: skip
 LIMITS = ("lanes", "units", "max_threads", "shared_bytes")  # of the device, which functions and templates may use
 _RESERVED = (*LIMITS, "dtype", "dialect", "random", "variant")
 _Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
@@ -173,7 +162,7 @@ class TemplateDeclaration(Declaration):
         return dtype
 
     def _added(self, read: Callable[[], T], default: T) -> T:
-        """A file for that release may have used the name for anything, so it counts only if it has the right form."""
+        """Gives `default` if the name has the wrong form, since a file for release 0.1.0 may use it for anything."""
         with suppress(KernelFileError):
             return read()
         return default
@@ -194,7 +183,7 @@ class SourceDeclaration(Declaration):
 
 
 def declaration_of(script: Script) -> Declaration:
-    """With a `template`, `source` has no meaning, as in release 0.1.0."""
+    """Reads a script's declaration. If it has a `template`, any `source` is ignored, as in release 0.1.0."""
     if "template" in script.names:
         return TemplateDeclaration(script)
     if "source" not in script.names:

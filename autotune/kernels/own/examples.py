@@ -82,10 +82,8 @@ def _as_array(declared: Declaration, function: str, name: str, value: Any, array
         what, kinds = ("numbers", "biufc") if array.dtype.kind == "c" else ("real numbers", "biuf")
         has_type = found.dtype.kind in kinds or found.dtype == array.dtype
     else:
-        what, has_type = (
-            str(array.dtype),
-            (found.dtype.kind, found.dtype.names) == (array.dtype.kind, array.dtype.names),
-        )
+        what = str(array.dtype)
+        has_type = (found.dtype.kind, found.dtype.names) == (array.dtype.kind, array.dtype.names)
     if not (has_type and (found.shape == array.shape or found.size == math.prod(array.shape) == 1)):
         wanted = f"should give {name} as {what} of shape {array.shape}"
         declared.script.fail(function, f"{wanted}; got {found.dtype} of shape {found.shape}")

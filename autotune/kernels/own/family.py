@@ -90,7 +90,8 @@ class OwnFamily(Family[OwnProblem]):
             raise InputError(f"{self.name} declares no `size`, so it takes none; got {size!r}")
         if sides is None or len(sides) not in (1, len(names)):
             raise InputError(f"a size of {self.name} is a whole number for each of {', '.join(names)}; got {size!r}")
-        sides *= len(names) if len(sides) == 1 else 1
+        if len(sides) == 1:
+            sides *= len(names)
         bare = OwnProblem(sides, dtype_name(dtype, self.declared.dtype), (), 0)
         inputs, outputs = self.declared.arrays(bare.size, bare.dtype)
         self.declared.work(bare.size, bare.dtype)  # so that a mistake there shows before any tuning
@@ -102,7 +103,8 @@ class OwnFamily(Family[OwnProblem]):
         return self.declared.work(problem.size, problem.dtype) if is_current else Work()
 
     def require(self, device: Device, problem: OwnProblem) -> None:
-        if reason := (unconfigured := self.variants[0](device, problem, {})).why_unsupported():
+        unconfigured = self.variants[0](device, problem, {})
+        if reason := unconfigured.why_unsupported():
             raise InputError(reason)
         if problem.dtype == "float64" and "float64" not in device.features:
             raise InputError(f"{device.name} has no float64")

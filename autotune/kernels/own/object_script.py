@@ -32,7 +32,7 @@ class _PicklerWithoutPlaces(cloudpickle.Pickler):  # type: ignore[misc]
 
 class ObjectScript(Script):
     def __init__(self, pickled: bytes, digest: str, folder: Path, texts: Mapping[str, str]) -> None:
-        """It works on a copy, as its workers do, so a later change to a notebook's variables does not reach it."""
+        """Unpickles a copy of the user's names, as workers do, so later changes in a notebook have no effect."""
         self._pickled, self.digest, self.folder, self.texts = pickled, digest, folder, dict(texts)
         self.names, self.label = pickle.loads(pickled), "the kernel"
         self.stem = self.value("name", str, 'the name of its table, as in "transpose"')

@@ -11,7 +11,7 @@ MAX_SIDE = 2**40
 
 
 class OwnProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """It holds what the search needs to know of the arrays, so that a table can be read without the user's file."""
+    """A size and a dtype, with what the search needs of the arrays, so a table is readable without the user's file."""
 
     size: tuple[int, ...]  # empty for a kernel that is for one size only
     dtype: str
@@ -33,7 +33,7 @@ class OwnProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def sizes(self) -> dict[str, int]:
-        """It is empty, because a plan is made for one size, though its source serves all."""
+        """An empty dict: a user's kernel gets a plan for each size, so its plans have no expressions of the sizes."""
         return {}
 
     @property

@@ -48,7 +48,7 @@ class RawPlan(Plan):
 
 
 def raw_plan(declared: SourceDeclaration, device: Device, size: Sequence[int], settings: Mapping[str, Any]) -> RawPlan:
-    """`settings` has all that the user's functions may ask for."""
+    """Builds the plan of one config at one size. `settings` has all that the user's functions may ask for."""
     inputs, outputs = declared.arrays(size, settings["dtype"])
     scratch = declared.shapes("scratch", declared.scratch(settings), settings)
     declared.require_names("scratch", list(scratch), [*inputs, *outputs])

@@ -54,7 +54,7 @@ class OwnHarness(Harness):
         self._tolerance = declared.tolerance if isinstance(declared, SourceDeclaration) else self.error_bound
 
     def _upload(self, values: np.ndarray, is_output: bool) -> View:
-        """An input's bands hold another NaN than the poison, so an overrun that copies them still shows."""
+        """Uploads an array between guard bands. An input's bands differ from the poison, so a copy of them shows."""
         whole = np.full(2 * _BAND_BYTES + -(-values.nbytes // 4) * 4, 255, np.uint8)
         whole[:: values.itemsize] -= not is_output
         whole[_BAND_BYTES : _BAND_BYTES + values.nbytes] = values.reshape(-1).view(np.uint8)
@@ -70,10 +70,8 @@ class OwnHarness(Harness):
         self._scratch = {}
         for array in plan.scratch if isinstance(plan, RawPlan) else ():
             inside = View(self._workspace.address + array.offset, (array.nbytes,), (1,), "uint8")
-            self._scratch[array.name] = (
-                inside,
-                inside.window(array.nbytes, (plan.workspaces[array.name] - array.nbytes,), (1,)),
-            )
+            band = inside.window(array.nbytes, (plan.workspaces[array.name] - array.nbytes,), (1,))
+            self._scratch[array.name] = inside, band
         return launch
 
     def _expect_default(self) -> None:

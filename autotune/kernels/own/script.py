@@ -94,7 +94,7 @@ class Function:
             return self.unguarded(values)
 
     def unguarded(self, values: Mapping[str, object]) -> Any:
-        """This is for many calls within one `Script.running`."""
+        """Calls the function without converting its exceptions, for many calls within one `Script.running`."""
         return self._given(**{name: values[name] for name in self.asked})
 
 
@@ -125,7 +125,7 @@ class FileScript(Script):
 
     @contextmanager
     def running(self, name: str = "") -> Iterator[None]:
-        """It also lets modules beside the file be imported."""
+        """Converts the user's exceptions as `Script.running` does, and lets modules beside the file be imported."""
         sys.path.insert(0, folder := str(self.folder))
         try:
             with super().running(name):

@@ -46,7 +46,7 @@ class WholeSource:
 
 
 def _by_dialect(script: Script, name: str, given: Mapping[Any, Any]) -> dict[Any, Any]:
-    """HIP compiles CUDA's, unless it has its own."""
+    """Validates a dict whose keys are dialects. HIP gets CUDA's value, unless it has its own."""
     found = {str(dialect).lower(): value for dialect, value in given.items()}
     if not found or found.keys() - SUFFIXES.keys():
         script.fail(name, f"should have some of the keys {', '.join(SUFFIXES)}; got {list(given)}")
@@ -60,7 +60,8 @@ def _as_path(source: object) -> Path | None:
 
 def _dialects(source: object) -> Sequence[str]:
     """A file's suffix tells its language, and so does the way in which text declares a kernel."""
-    suffix, text = path.suffix.lower() if (path := _as_path(source)) else "", str(source)
+    path, text = _as_path(source), str(source)
+    suffix = path.suffix.lower() if path else ""
     is_opencl, is_cuda = bool(re.search(r"\b(__)?kernel\s+(void|__attribute__)", text)), "__global__" in text
     if suffix == ".cl" or (is_opencl and not is_cuda):
         return ["opencl"]
@@ -124,7 +125,7 @@ class _Expansion:
         return re.sub("[^\0-\x7f]", lambda found: f"\\U{ord(found[0]):08x}", standins + text)  # ASCII suits any locale.
 
     def _file(self, path: Path, depth: int, *, certain: bool) -> str:
-        """`certain` says that no `#if` encloses this inclusion."""
+        """Gives a file's text with its headers expanded. `certain` says that no `#if` encloses this inclusion."""
         if (identity := path.resolve()) in self._included:
             return ""
         text = self._read(path, depth)
@@ -141,7 +142,7 @@ class _Expansion:
         return expanded
 
     def _read(self, path: Path, depth: int) -> str:
-        """Only comments have characters beyond ASCII, so a file in any 8-bit encoding will do."""
+        """Reads a source file. Any 8-bit encoding will do, as long as only comments have characters beyond ASCII."""
         if not path.is_file():
             self._script.fail("source", f"names {path}, which is not a file")
         self._characters += path.stat().st_size

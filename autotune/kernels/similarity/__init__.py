@@ -1,1 +1,1 @@
-"""Meta-Storms similarity for all pairs of microbiome samples."""
+"""Meta-Storms, UniFrac, Bray-Curtis and Jaccard distances for all pairs of microbiome samples."""

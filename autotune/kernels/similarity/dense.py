@@ -60,7 +60,7 @@ class Dense(SimilarityVariant):
         return [self.threads, self.shared_bytes]
 
     def estimate(self) -> Number:
-        """The terms that two tiles share grow about as the cube root of their samples."""
+        """Predicts the time. The terms that two tiles share grow about as the cube root of their samples."""
         shared = minimum(self.problem.terms, self.problem.filled * self.tile**Cost.dense_overlap)
         slots = where(self.adding == "plain", Cost.dense_minimum, Cost.dense_fused_minimum)
         slots = slots + Cost.dense_read / self.thread_rows + Cost.dense_read / self.thread_columns

@@ -15,17 +15,19 @@ _THREADS = 256
 
 @functools.cache
 def finish_plan(device: Device, metric: Metric) -> Plan:
-    """`halves` may be `out`. The sizes are `rows`, `columns`, `halves_pitch`, `pitch` and `bias`."""
+    """The plan that reads halved Manhattan distances from `halves`, and writes the metric to `out`.
+
+    The two may be the same array. The sizes are `rows`, `columns`, `halves_pitch`, `pitch` and `bias`.
+    """
     arrays = {"halves": "const float", "out": "float", "row_offsets": "const int", "column_offsets": "const int"}
     arguments: dict[str, Argument] = {name: Pointer(name, kind, aliased=True) for name, kind in arrays.items()}
+    arguments |= size_arguments("rows", "columns", "halves_pitch", "pitch", "bias")
     scalar = "common" if metric.is_ratio else "unit"
     launch = Launch(
         name="finish",
         template="similarity/finish.j2",
         values={"finish": metric.finish, "scale": SCALE, "too_large": TOO_LARGE},
-        arguments=arguments
-        | size_arguments("rows", "columns", "halves_pitch", "pitch", "bias")
-        | {scalar: Scalar(scalar)},
+        arguments=arguments | {scalar: Scalar(scalar)},
         blocks=ROWS * ceil_div(COLUMNS, _THREADS),
         threads=_THREADS,
     )

@@ -87,7 +87,7 @@ class Measure:
         return collection, [each.samples for each in counts]
 
     def warn_if_disjoint(self, counts: Counts, others: Sequence[str]) -> None:
-        """Without a tree, nothing else shows that two tables name their features in different ways."""
+        """Warns if two tables share no feature. Without a tree, nothing else shows that they name them differently."""
         if not self.tree and counts.features and others and set(counts.features).isdisjoint(others):
             warn(
                 f"{counts.source} has no feature in common with the samples that it is compared against, so all are "

@@ -16,16 +16,18 @@ _THREADS = 64
 
 @functools.cache
 def selection_plan(device: Device) -> Plan:
-    """The indices of the first query and candidate are scalars, so that one binding serves all blocks of a size."""
+    """The plan that merges a block of distances into the queries' heaps.
+
+    The indices of the first query and candidate are scalars, so that one binding serves all blocks of a size.
+    """
     arrays = {"distances": "const float", "heaps": "int64"}
     firsts = {name: Scalar(name) for name in ("first_query", "first_candidate")}
     arguments: dict[str, Argument] = {name: Pointer(name, kind) for name, kind in arrays.items()}
+    arguments |= size_arguments("queries", "candidates", "query_stride", "candidate_stride", "parts", "k")
     launch = Launch(
         name="select_nearest",
         template="similarity/select.j2",
-        arguments=arguments
-        | size_arguments("queries", "candidates", "query_stride", "candidate_stride", "parts", "k")
-        | firsts,
+        arguments=arguments | firsts,
         blocks=ceil_div(Expr("queries") * Expr("parts"), _THREADS),
         threads=_THREADS,
     )

@@ -13,7 +13,7 @@ class Spmv(SimilarityVariant):
     name = "spmv"
 
     def suits(self) -> bool:
-        """A problem has as many columns as rows."""
+        """Always false: this variant is for a few columns, and a tuned problem has as many columns as rows."""
         return False
 
     def estimate(self) -> Number:

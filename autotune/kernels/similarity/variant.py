@@ -25,7 +25,7 @@ def panel_arguments(points_to: str) -> dict[str, Argument]:
 
 
 class SimilarityVariant(Variant):
-    """Operands are named "out", "steps", or SIDE.FORM.REAL_DTYPE, such as "row.terms.starts"."""
+    """Operands are named "out", "steps", or SIDE.FORM.PART, such as "row.terms.starts"."""
 
     problem: SimilarityProblem
     form: ClassVar[str] = "terms"

@@ -33,7 +33,7 @@ class Case(NamedTuple):
         return cls(replace(problem, aligned="".join(aligned)), lds)
 
     def __str__(self) -> str:
-        """The leading dimensions say how it is aligned."""
+        """Prints the problem and its leading dimensions, which imply its alignment."""
         return f"{replace(self.problem, aligned=self.problem.dense_alignment)}, ld {' '.join(map(str, self.lds))}"
 
     @property
@@ -91,7 +91,7 @@ class Tiling(NamedTuple):
 
     @classmethod
     def of(cls, variant: GemmVariant) -> "Tiling":
-        """A CPU splits the work evenly among its cores, so only its register tile leaves an edge."""
+        """The variant's tiling. A CPU splits work evenly among its cores, so only its register tile leaves an edge."""
         if isinstance(variant, GpuVariant):
             return cls(*variant.tile, variant.processors, variant.values.get("split_k", 1) != 1)
         values = variant.values
@@ -113,7 +113,8 @@ class Tiling(NamedTuple):
     def whole_waves(self, problem: GemmProblem) -> Case:
         """Keeps the number of waves, and fills them as far as a product of about this shape can."""
         (tiles_m, _, k_iters), tiles = self.counts(problem), self.tiles(problem)
-        if not self.wave or not (slots := round_up(tiles, self.wave) // problem.batch) * problem.batch > tiles:
+        slots = round_up(tiles, self.wave) // problem.batch if self.wave else 0  # for the tiles of one batch item
+        if slots * problem.batch <= tiles:
             return self.whole_tiles(problem)
         rows = range(max(1, tiles_m // 3), min(slots, 12 * tiles_m) + 1)
         best = max(rows, key=lambda count: count * (slots // count) / slots - 0.002 * abs(count / tiles_m - 1))

@@ -73,7 +73,7 @@ def omissions(left_out: dict[str, str]) -> list[str]:
 
 
 def speedup(device: Device, timing: Timing, other: Timing) -> Ratio:
-    """How many times as fast as the other it is."""
+    """The speedup of `timing` over `other`."""
     return Measurement.of(device, other).over(Measurement.of(device, timing))
 
 

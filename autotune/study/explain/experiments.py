@@ -88,7 +88,7 @@ class Cases(ABC):
     def _measure(self, runs: list[Run], deadline: float) -> None: ...
 
     def __call__(self, runs: Iterable[Run], deadline: float = 0) -> list[Measurement | None]:
-        """Noisy runs are timed for longer, until the `deadline`."""
+        """Gives each run's measurement, and makes those that are missing. Noisy runs are sampled until `deadline`."""
         runs = list(runs)
         self._measure([run for run in dict.fromkeys(runs) if str(run) not in self.measurements], deadline)
         return [self.measurements.setdefault(str(run), None) for run in runs]
@@ -115,7 +115,7 @@ class Cases(ABC):
 
 
 class CaseModel(Cases):
-    """For a card that need not be here. The model knows whether rows are aligned, and nothing else of strides."""
+    """Predicts the runs with the cost model, so it needs no card. Of strides, it knows only if rows are aligned."""
 
     basis = "predicted"
 
@@ -150,7 +150,7 @@ class CaseTimer(Cases):
         return setup.choose(fast).config, f"dispatch's for {fast}, as the budget is too short to tune"
 
     def _measure(self, runs: list[Run], deadline: float) -> None:
-        """The vendor is timed apart, since on a CPU its threads would compete with ours."""
+        """Times the runs in groups. The vendor is timed apart, since on a CPU its threads would compete with ours."""
         plans = {run: self._plan(run) for run in runs}
         compile_plans(self.setup.device, filter(None, plans.values()), _COMPILERS)
         sides = [[run for run in runs if (run.runner == "vendor") == theirs] for theirs in (False, True)]
@@ -160,7 +160,8 @@ class CaseTimer(Cases):
         for done, group in enumerate(groups):
             time.sleep(0 if self.setup.device.kind == "gpu" else COOLDOWN_SECONDS)
             if timers := {run: timer for run in group if (timer := self._timer(run, plans[run]))}:
-                self._time_group(timers, (now := time.monotonic()) + (deadline - now) / (len(groups) - done))
+                now = time.monotonic()
+                self._time_group(timers, now + (deadline - now) / (len(groups) - done))
 
     def _time_group(self, timers: dict[Run, Timer], deadline: float) -> None:
         device, (first, *_) = self.setup.device, timers

@@ -52,7 +52,10 @@ Sweep = tuple[str, Sequence[int]]  # the sides that vary together, and their val
 def explain_gemm(
     setup: Setup, problem: GemmProblem, deadline: float, sweep: Sweep | None = None, pins: Pins | None = None
 ) -> Findings:
-    """The essential experiments are never cut short, so a budget far below their time is refused."""
+    """Explains one size, or a sweep of sizes, by measurement.
+
+    The essential experiments are never cut short, so a budget far below their time is refused.
+    """
     device = setup.device
     typical = replace(problem, **dict.fromkeys(sweep[0], sweep[1][len(sweep[1]) // 2])) if sweep else problem
     needed = _MIN_RUNS * GEMM.variant(device, typical, GEMM.default(device, typical)[0]).estimate()
@@ -102,7 +105,7 @@ def _comparison(slow: Breakdown, fast: Breakdown | None, basis: str) -> str:
 
 
 def _verdict(slow: Breakdown, fast: Breakdown | None, limit: Limit | None) -> str:
-    """A cause of loss is named only for a size that is known to be slower, or that is compared with none."""
+    """The sentence that names the main cause. Against a fast size, a loss is blamed only if it is beyond the noise."""
     kept, parts = fast.cost.over(slow.cost) if fast else None, {part.cause: part for part in split_loss(slow, fast)}
     is_slower = bool(kept and kept.is_below)
     if kept and kept.outcome == "too noisy":

@@ -45,9 +45,8 @@ def evidence(experiment: Experiment) -> str:
 
 
 def losses(slow: Breakdown, fast: Breakdown) -> str:
-    """Lists the parts of a loss that are known to be one, the largest first."""
-    parts = sorted(breakdown.split_loss(slow, fast), key=lambda part: -part.loss)
-    parts = [part for part in parts if part.is_loss]
+    """Lists the parts of a loss that exceed the noise, the largest first."""
+    parts = sorted((part for part in breakdown.split_loss(slow, fast) if part.is_loss), key=lambda part: -part.loss)
     shown = {cause: f" ({evidence(experiment)})" for cause, experiment in slow.experiments.items()}
     if slow.tiling and fast.tiling:
         shown[breakdown.OTHER_TILE] = f" ({slow.tiling.m}x{slow.tiling.n} in place of {fast.tiling.m}x{fast.tiling.n})"

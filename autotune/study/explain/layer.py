@@ -41,7 +41,7 @@ class Limit(NamedTuple):
 
     @classmethod
     def of(cls, device: Device, problem: GemmProblem) -> "Limit | None":
-        """There is none unless B is a layer's weight, or the product has as few rows as such a layer's."""
+        """The limits of an unbatched product whose B is a weight, or whose M is small beside N and K; else None."""
         if problem.batch > 1 or not (problem.weights or 4 * problem.m <= min(problem.n, problem.k)):
             return None
         nbytes = sum(problem.array_bytes)

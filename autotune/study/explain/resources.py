@@ -53,7 +53,7 @@ def idle_lanes(device: Device, threads: int) -> float:
 
 
 def occupancy(device: Device, threads: int, shared_bytes: int, usage: Usage) -> Occupancy | None:
-    """It is None if the vendor's rules are unknown, and an upper bound without the compiler's register count."""
+    """A kernel's occupancy, or None if the vendor's rules are unknown. With no register count it is an upper bound."""
     if not has_known_rules(device):
         return None
     lanes, registers = usage.lanes or device.lanes, usage.registers
@@ -89,7 +89,7 @@ def _usage(device: Device, source: Source, name: str) -> Usage:
 
 
 def describe(device: Device, launch: Launch, blocks: int, usage: Usage) -> Resources:
-    """In OpenCL a launch's shared memory is declared in the source, so the driver has counted it."""
+    """A launch's resources. In OpenCL its shared memory is declared in the source, so `usage` already counts it."""
     declared = usage.shared_bytes or 0
     shared = declared + launch.shared_bytes if device.backend == "cuda" else max(declared, launch.shared_bytes)
     fit = occupancy(device, launch.threads, shared, usage)

@@ -69,7 +69,7 @@ def _coarse_to_fine(count: int) -> list[int]:
 
 
 def _time_curves(cases: Cases, problems: Sequence[GemmProblem], deadline: float) -> dict[Runner, Curve]:
-    """A batch of noisy points may use up to its own share of the time that is left."""
+    """Times the curves in batches of sizes until the deadline. A noisy batch may use its share of the time left."""
     waiting, step = _coarse_to_fine(len(problems)), _FIRST_POINTS
     while waiting and step:
         started, now = time.monotonic(), waiting[:step]
@@ -89,7 +89,7 @@ def _grouped(found: Sequence[Drop]) -> list[list[Drop]]:
 
 
 def describe_curve(name: str, rates: Sequence[float], found: Sequence[Step], basis: str) -> str:
-    """A curve is called free of drops only as far as its steps show that."""
+    """Describes a curve's range and its drops. It says that there are none only if no step is too noisy to tell."""
     drops, noisy = sum(step.is_drop for step in found), sum(step.kept.outcome == "too noisy" for step in found)
     name = name.capitalize() if name.islower() else name
     said = [f"{name}: {min(rates):.3g} to {max(rates):.3g} TFLOP/s ({basis})."]

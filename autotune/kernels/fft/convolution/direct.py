@@ -18,7 +18,7 @@ from autotune.kernels.fft.variant import BATCH, SCALARS
 from autotune.kernels.plan import Arguments, Helper, Integer, Launch, Plan, Pointer, integers
 from autotune.kernels.space import Conditions, Parameter, Value, Variant
 
-MOST_TAPS = 128  # Beyond them it is slower than overlap-save, and its sums would pass the error bound.
+MOST_TAPS = 128  # With more, this variant is slower than overlap-save, and its error would exceed the bound.
 _CPU_BLOCK = 2**14  # elements, which amortise the start of a work-group
 
 
@@ -43,11 +43,8 @@ class Direct(Variant):
         yield f"at most {self.device.max_threads} threads", self.threads <= self.device.max_threads
 
     def heuristics(self) -> Conditions:
-        lanes = self.device.lanes
-        yield (
-            "one thread on a CPU, or else whole warps",
-            self.threads == 1 if self._on_cpu else self.threads % lanes == 0,
-        )
+        good_threads = self.threads == 1 if self._on_cpu else self.threads % self.device.lanes == 0
+        yield "one thread on a CPU, or else whole warps", good_threads
         yield "whole vectors on a CPU, or else few registers", self.run >= 8 if self._on_cpu else self.run <= 16
 
     def defaults(self) -> Sequence[Mapping[str, Value]]:

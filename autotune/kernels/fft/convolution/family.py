@@ -43,7 +43,7 @@ class Convolution(PassFamily[ConvolutionProblem]):
         inner: int = 1,
         **unknown: Any,
     ) -> ConvolutionProblem:
-        """One number of `taps` serves every axis."""
+        """Makes a problem from a user's options. A single number of `taps` applies to every axis."""
         if unknown:
             raise InputError(
                 f"convolution has no option {min(unknown)!r}; it has dtype, taps, mode, batch, filters, inner"

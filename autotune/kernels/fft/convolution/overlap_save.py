@@ -34,7 +34,7 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, mode: str, length: Number, taps: int, correlates: Number) -> "Span":
-        """A circular correlation starts at lag zero."""
+        """The span of an axis in one of the modes. A circular correlation starts at lag zero."""
         offset, results = {
             "full": (0, length + (taps - 1)),
             "same": ((taps - 1) // 2, length),
@@ -66,7 +66,7 @@ class OverlapSave:
     filters: Selection | None
 
     def _is_real(self, dim: int) -> bool:
-        """The last axis goes first, and leaves the others complex."""
+        """Whether an axis has real data. Only the last can, since it is transformed first."""
         return self.real and dim == len(self.axes) - 1
 
     def size(self, dim: int) -> int:
@@ -122,7 +122,7 @@ class OverlapSave:
         return self._framed(array, dim, Framing(count, hop, 0 - lead, self.spans[dim].results), is_load=False)
 
     def _inner(self, dim: int) -> int:
-        """The later axes have been cut into blocks and transformed."""
+        """The stride of an axis in elements, once the later axes have been cut into blocks and transformed."""
         return self.inner * math.prod(
             self.blocks(d).count * self.axes[d].length for d in range(dim + 1, len(self.axes))
         )
@@ -152,7 +152,7 @@ class OverlapSave:
         return passes
 
     def filter_passes(self) -> list[Pass]:
-        """They transform `h` as the forward passes do one block, and divide by what the inverse multiplies by."""
+        """The passes that make the filter's spectrum. They transform `h` as one block, and scale for the inverse."""
         rank, passes = len(self.axes), list[Pass]()
         arrays = ["h", *itertools.islice(itertools.cycle(["filter_even", "filter_odd"]), rank - 1), "filter"]
         for dim, (array, target) in zip(reversed(range(rank)), itertools.pairwise(arrays), strict=True):

@@ -97,7 +97,7 @@ class ConvolutionProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True
 
     @property
     def sizes(self) -> dict[str, int]:
-        """Here each item has its own signal, and the filters take turns."""
+        """The values of the names in a plan's expressions. Each batch item has its own signal, and filters cycle."""
         broadcast = Broadcast(Selection(1, self.batch), Selection(1, self.filters))
         return {
             "batch": self.batch,
@@ -134,7 +134,7 @@ class ConvolutionProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True
         return 2 * ITEMSIZE[self.real_dtype]
 
     def spans(self, *, symbolic: bool = False) -> list[Span]:
-        """With `symbolic`, they are expressions of the sizes, and serve every problem of this form."""
+        """The span of each axis. With `symbolic`, they hold expressions, and serve every problem of this form."""
         lengths = [Expr("length") if symbolic and not self.circular else self.shape[0], *self.shape[1:]]
         correlates = Expr("correlates") if symbolic else 0
         return [Span.of(self.mode, *sides, correlates) for sides in zip(lengths, self.taps, strict=True)]
@@ -145,11 +145,10 @@ class ConvolutionProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True
 
     @property
     def flops(self) -> float:
-        """About the least that any method needs."""
+        """An estimate of the operations in the cheaper of direct and FFT convolution."""
         taps, results = math.prod(self.taps), self.batch * self.inner * math.prod(self.out_shape)
-        return (
-            (1.0 if self.real else 2.0) * results * min(2 * min(taps, math.prod(self.shape)), 5 * math.log2(2 * taps))
-        )
+        per_result = min(2 * min(taps, math.prod(self.shape)), 5 * math.log2(2 * taps))
+        return (1.0 if self.real else 2.0) * results * per_result
 
     @property
     def array_bytes(self) -> Sequence[int]:
@@ -162,7 +161,7 @@ class ConvolutionProblem(msgspec.Struct, frozen=True, forbid_unknown_fields=True
         return f"a schedule of radices alone, whose blocks hold {_text(self.taps)} taps"
 
     def overlap_save(self, schedule: str, *, symbolic: bool = False) -> OverlapSave | None:
-        """A schedule gives the length of the blocks as well as their FFT. It is None if that is not valid."""
+        """The overlap-save method of a schedule, which sets the blocks' lengths too, or None if it is not valid."""
         axes = parse(schedule) or ()
         if len(axes) != len(self.shape) or any(x.padded or fft.method for x in axes for fft in x.factors):
             return None

@@ -19,7 +19,7 @@ _MOST_DISTINCT_POINTS = 2**22  # in the samples for different filters; beyond th
 
 
 def convolved(problem: ConvolutionProblem, x: np.ndarray, h: np.ndarray) -> np.ndarray:
-    """Both arrays have an axis for the batch first, and one for `inner` last."""
+    """The reference convolution, by NumPy's FFT. Both arrays have a batch axis first, and one for `inner` last."""
     spans, axes = problem.spans(), tuple(range(1, len(problem.shape) + 1))
     lengths = [s.results if problem.circular else smooth_numbers(s.single_block, (2, 3, 5))[0] for s in spans]
     forward, backward = (np.fft.rfftn, np.fft.irfftn) if problem.real else (np.fft.fftn, np.fft.ifftn)
@@ -39,7 +39,7 @@ def _samples(problem: ConvolutionProblem) -> tuple[np.ndarray, np.ndarray, np.nd
 
 
 class ConvolutionHarness(SampledHarness):
-    """It times a loaded kernel's work, so the filter is prepared only once for each launcher."""
+    """The harness for a convolution. Each launcher prepares the filter once, untimed, as a loaded kernel does."""
 
     def __init__(self, context: Context, problem: ConvolutionProblem) -> None:
         points = max(math.prod(problem.shape), math.prod(problem.out_shape)) * problem.inner

@@ -64,7 +64,10 @@ class OverlapSaveVariant(FftVariant):
         return block * problem.inner * ITEMSIZE[problem.dtype] if self._has_one_axis else float("inf")
 
     def make_plan(self, launches: Sequence[Launch], workspaces: Mapping[str, Number], chunks: Number = 1) -> Plan:
-        """The filter's kernels have default parameters where they can, so that many configs share their builds."""
+        """Makes the plan, with the launches that transform the filter first.
+
+        The filter's kernels have default parameters where they can, so that many configs share their builds.
+        """
         problem, passes = self.problem, self.method.filter_passes()
         plain = self.with_defaults(self.device, problem, {p: self.values[p] for p in _SHAPING if p in self.values})
         plain = self if plain.why_invalid() else plain
