@@ -114,3 +114,9 @@ def test_the_example_runs(tmp_path):
     pytest.importorskip("skbio")
     assert "100% of samples" in run_script(ROOT / "examples" / "microbiomes.py", tmp_path / "pcoa.png")
     assert (tmp_path / "pcoa.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_names_beside_a_matrix_never_replace_an_input(tmp_path):
+    (table := tmp_path / "a.samples.txt").write_text(text := "#OTU ID\tx\ty\na\t1\t0\nb\t1\t2\n")
+    said = cli("distances", table, "--metric", "bray-curtis", "-o", tmp_path / "a.npy", status=2).stderr
+    assert "one of the inputs" in said and table.read_text() == text

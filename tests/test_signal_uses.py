@@ -13,6 +13,8 @@ from test_commands import invoke
 from test_fft_uses import run_script
 
 import autotune
+from autotune.commands.family import commands_for
+from autotune.commands.options import ProblemOptions
 from autotune.kernels.fft.convolution.family import CONVOLUTION
 from autotune.kernels.fft.family import FFT
 from autotune.runtime import record
@@ -58,6 +60,12 @@ def test_a_recording_names_what_ran(cpu, tmp_path, monkeypatch):
         "8 complex64",
     ):
         assert name in shown
+
+
+def test_each_filter_keeps_the_counts_of_a_shape_list(tmp_path):
+    (path := tmp_path / "shapes.csv").write_text("size,count\n4096,1000\n")
+    _, problems, counts = commands_for(CONVOLUTION).workload(ProblemOptions(shapes=path, taps="31,63"))
+    assert [counts[problem] for problem in problems] == [1000, 1000]
 
 
 def test_entries_serve_their_neighbours_and_never_the_plain_dft(cpu, tuned):

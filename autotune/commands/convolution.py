@@ -1,6 +1,7 @@
 """`autotune convolution`, and the convolution's part in the other commands."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
@@ -51,7 +52,8 @@ class ConvolutionCommands(FamilyCommands):
         filters: list[Any] = parse_sizes(options.taps) if options.taps is not None else [None]
         workloads = [FamilyCommands.workload(self, options._replace(taps=taps), device) for taps in filters]
         problems = dict.fromkeys(problem for _, listed, _ in workloads for problem in listed)
-        return self.family, list(problems), workloads[0][2]
+        counts = {problem: count for *_, counted in workloads for problem, count in counted.items()}
+        return self.family, list(problems), Counter(counts)
 
     def any_size(self, options: dict[str, Any]) -> Any:
         return options.get("taps", 1)

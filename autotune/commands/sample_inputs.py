@@ -32,10 +32,12 @@ class Inputs(NamedTuple):
 
     def check(self, output: Path) -> None:
         """Raise if an output would replace an input or the other output."""
+        from autotune.formats.matrices import label_paths  # which imports NumPy
+
         if self.unmatched and self.unmatched.resolve() == output.resolve():
             raise InputError(f"-o and --unmatched both name {output}")
         inputs = [*self.tables, self.against, self.options.tree, self.options.ids, self.options.copy_numbers]
-        for path in filter(None, [output, self.unmatched]):
+        for path in filter(None, [output, *label_paths(output)[: 2 if self.against else 1], self.unmatched]):
             if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
                 raise InputError(f"{path} is one of the inputs; write to another file")
 

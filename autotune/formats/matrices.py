@@ -16,6 +16,11 @@ def is_binary(path: Path) -> bool:
     return path.suffix.lower() == ".npy"
 
 
+def label_paths(path: Path) -> list[Path]:
+    """The files beside a `.npy` matrix that name its rows and its columns."""
+    return [path.with_suffix(suffix) for suffix in (".samples.txt", ".against.txt")] if is_binary(path) else []
+
+
 def min_file_bytes(path: Path, cells: int) -> int:
     return cells * (4 if is_binary(path) else 0 if path.suffix.lower() == ".gz" else len("0\t"))
 
@@ -63,8 +68,8 @@ def publish_npy(path: Path, temporary: Path, rows: Sequence[str], columns: Seque
 
 def _labels(stack: ExitStack, path: Path, rows: Sequence[str], columns: Sequence[str], square: bool) -> list[Draft]:
     files = []
-    for suffix, names in [(".samples.txt", rows), (".against.txt", columns)][: 1 if square else 2]:
-        files.append(stack.enter_context(Draft(path.with_suffix(suffix))))
+    for label_path, names in zip(label_paths(path), [rows] if square else [rows, columns], strict=False):
+        files.append(stack.enter_context(Draft(label_path)))
         files[-1].write("".join(f"{name}\n" for name in names).encode())
     return files
 

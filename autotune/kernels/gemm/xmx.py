@@ -74,8 +74,11 @@ class Xmx(XeVariant):
         iteration = overlapped(products, reads) * (1 + (self.least_registers > self.registers))
         throughput = WorkCost(iteration, self.subgroup_m * self.subgroup_n * clock)
         latency = WorkCost(maximum(iteration, Gpu.memory_latency), 2 * Gpu.memory_latency)
-        packing = Xe.packing_bytes * shape.batch * shape.k * (shape.m + shape.n + SQUARE) / device.bandwidth
-        return Gpu.launch_seconds + packing + self.total_seconds(shape, throughput, latency)
+        return self.packing_seconds(shape) + self.total_seconds(shape, throughput, latency)
+
+    def packing_seconds(self, shape: Shape) -> Number:
+        traffic = Xe.packing_bytes * shape.batch * shape.k * (shape.m + shape.n + SQUARE)
+        return Gpu.launch_seconds + traffic / self.device.bandwidth
 
     def plan(self) -> Plan:
         k_iters, numbers = self.any_schedule.k_iters, {x: {"blocks": square_count(x)} for x in self.inputs}
