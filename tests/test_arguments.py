@@ -66,6 +66,7 @@ def test_a_sparse_tensor_with_a_gate(name, convert):
         autotune.gemm(**{"a": dense, "b": dense, name: getattr(dense, convert)()}, activation="swiglu")
 
 
+@pytest.mark.exhaustive
 def test_loaded_kernels_run_in_a_process_pool(cpu, tmp_path):
     (tree := tmp_path / "tree.nwk").write_text("(a:0.1,b:0.2);")
     (table := tmp_path / "table.tsv").write_text("#OTU ID\tx\ty\na\t1\t0\nb\t1\t2\n")

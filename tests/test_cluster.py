@@ -188,6 +188,7 @@ def test_nearest_is_distributed_and_survives_a_killed_worker(cluster, samples, t
         assert (tmp_path / "spread.tsv").read_text() == (tmp_path / "plain.tsv").read_text()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("firewall", [False, True])
 def test_blocks_pass_the_scheduler_only_if_the_client_cannot_reach_a_worker(
     cluster, samples, tmp_path, monkeypatch, firewall
@@ -212,6 +213,7 @@ def test_blocks_pass_the_scheduler_only_if_the_client_cannot_reach_a_worker(
     assert_allclose(np.load(tmp_path / "d.npy"), expected(samples), atol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_distances_resume_for_the_same_inputs_only(cluster, samples, tmp_path, short_timeouts):
     cluster.start(DYING.format(6))
     with pytest.raises(autotune.Error, match="no worker is left"):

@@ -38,6 +38,7 @@ def test_tune_load_and_bench(device, tuned):
     assert all(peer["error"] < 1e-6 for peer in timed["peers"].values())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("layout", "batch"), [("row,col", 1), ("col,row", 3)])
 def test_peers_compute_the_same_product(device, layout, batch):
     from autotune.backends.discovery import open_device
@@ -62,6 +63,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_table(cpu):
     assert re.search(r"over default.*error.*saved as.*64x64x64 float32.*Saved in", screen.decode(), re.DOTALL)
 
 
+@pytest.mark.exhaustive
 def test_the_example_runs(tuned):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     subprocess.run([sys.executable, ROOT / "examples" / "multiply.py"], env=environment, check=True)

@@ -49,6 +49,7 @@ def restored(monkeypatch):
         monkeypatch.setattr(group, name, getattr(group, name))
 
 
+@pytest.mark.exhaustive
 def test_dispatch_keeps_its_speed_on_the_recorded_timings(shapes):
     for kind, (mean, worst, _) in replay(shapes).items():
         assert mean >= LEAST_SPEEDS[kind][0] and worst >= LEAST_SPEEDS[kind][1], kind

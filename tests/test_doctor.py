@@ -10,6 +10,7 @@ from autotune.kernels.gemm.family import GEMM
 from autotune.study import doctor
 
 
+@pytest.mark.exhaustive
 def test_a_working_installation_passes_every_family(device):
     report = cli_json("doctor", "--device", device.id)
     tested = {check["subject"].split()[1] for check in report["checks"] if "is right" in check["detail"]}

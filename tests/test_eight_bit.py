@@ -156,6 +156,7 @@ def test_mixed_operands_are_refused():
             autotune.gemm(np.ones((2, 2), a), np.ones((2, 2), b))
 
 
+@pytest.mark.exhaustive
 def test_it_is_tuned_and_benchmarked(cpu):
     options = "gemm", "--dtype", "int8", "--size", "40x24x130", "--device", cpu.id
     assert cli_json(*options, "--trials", 2)["results"][0]["error"] == 0

@@ -199,6 +199,7 @@ def test_the_model_is_calibrated_on_five_other_sizes():
     assert statistics.median(abs(p / m.seconds - 1) for p, m in zip(predicted, measured, strict=True)) < 0.02
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

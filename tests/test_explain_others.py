@@ -221,6 +221,7 @@ def test_explain_fft(device, tuned):
     assert not tuned.exists()
 
 
+@pytest.mark.exhaustive
 def test_explain_similarity(device, tuned, monkeypatch):
     problem, few = SimilarityProblem(40, 90, 178, 40), similarity.experiments
     monkeypatch.setattr(similarity, "experiments", lambda *arguments: few(*arguments)[:3])

@@ -338,6 +338,7 @@ def test_the_exported_tree_and_bad_tables(exported):
         assert program.samples(tree, sparse.csr_array(bad))[0] == BAD_ARGUMENT
 
 
+@pytest.mark.exhaustive
 def test_kernels_for_another_device_give_an_error(cpu, tmp_path):
     cli("export", "fft", "--target", "arc-a750", "--size", 64, "-o", tmp_path)
     program = Program(tmp_path, cpu)
@@ -380,6 +381,7 @@ def test_an_export_harms_no_other_file(cpu, tmp_path):
     assert (tmp_path / "CMakeLists.txt").read_text() == "project(mine)"
 
 
+@pytest.mark.exhaustive
 def test_an_export_names_the_families_that_it_leaves_with_older_host_code(cpu, tmp_path):
     def export(family):
         return cli("export", family, "--size", 64, "--device", cpu.id, "-o", tmp_path / "both").stderr

@@ -58,6 +58,7 @@ def test_they_choose_as_python(exported):
     assert len(assert_chooses_as_python(program.library, at, device, folder / "tuned", "complex64")) > 2
 
 
+@pytest.mark.exhaustive
 @each_way
 def test_scalars_and_conjugations(exported, way):
     """Each product is also posed as its column-major transpose, in which A and B change places."""

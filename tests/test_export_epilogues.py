@@ -114,6 +114,7 @@ def test_they_are_right_and_write_nothing_else(exported, name, order, trans, sid
     np.testing.assert_allclose(program.get(views[2], c), c, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.exhaustive
 def test_they_refuse_what_they_cannot_do(exported):
     program = exported[2]
     views = [program.put(np.zeros(1024, np.float32)) for _ in range(2)]

@@ -151,6 +151,7 @@ def test_a_signal_leaves_the_table_whole_and_the_command_resumes(cpu, tuned, num
     assert len(table.read()) == 2
 
 
+@pytest.mark.exhaustive
 def test_two_processes_tune_into_one_folder(cpu, tuned):
     command = [*CLI, "gemm", "--device", cpu.id, "--trials", "1", "--set", "variant=naive", "--size"]
     processes = [subprocess.Popen([*command, sizes]) for sizes in ("8,16,24", "32,40,48")]

@@ -114,6 +114,7 @@ def test_oclgrind_finds_no_race_or_overrun():
     assert (done.stdout.strip(), done.stderr) == ("done", "")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("shared_bytes", [2**14, 2**16, 2**24])
 def test_every_length_has_a_default(shared_bytes):
     device = dataclasses.replace(target("arc-a750"), shared_bytes=shared_bytes, features=frozenset({"float64"}))

@@ -160,6 +160,7 @@ def test_a_sample_of_the_sweep(device, name, request):
         assert fft_sweep.error_ratio(device, *case) <= 1, case
 
 
+@pytest.mark.exhaustive
 def test_the_example_runs(tuned):
     assert "440 Hz" in run_script(ROOT / "examples" / "spectrum.py")
     assert list(tuned.glob("*/fft/dispatch.json"))

@@ -53,6 +53,7 @@ def test_an_unknown_entry_is_kept_skipped_and_shown(cpu, tuned, tmp_path, kind):
         assert written.path.with_name(first.source.name).exists() == (kind != "path")
 
 
+@pytest.mark.exhaustive
 def test_commands_pass_over_an_unknown_entry_and_a_later_family(cpu, tuned):
     table, _ = store(tuned, cpu, GEMM.problem(8), NAIVE)
     edit(table, lambda document: document["entries"][0]["problem"].update(dtype="float8\x1b"))

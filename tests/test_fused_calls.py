@@ -61,6 +61,7 @@ def test_float16_through_the_default_kernel(device, activation):
     assert_allclose(result, ACTIVATIONS[activation](a.astype(float) @ b + bias), rtol=2e-3, atol=1e-4)
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=25)
 @given(st.data())
 def test_any_views_and_shapes(library, naive, data):

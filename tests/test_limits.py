@@ -31,6 +31,7 @@ def table_text(rows, columns, separator="\t"):
     return "".join(separator.join(row) + "\n" for row in [["id", *columns], *([x, *"1" * len(columns)] for x in rows)])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("sizes", [[67108859], [4194301, 4194287, 4194277, 4194271]])
 def test_an_export_computes_no_table_unless_all_fit(sizes, tuned, monkeypatch):
     monkeypatch.setattr(tables, "unit_roots", lambda *_: pytest.fail("a table was computed"))

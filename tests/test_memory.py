@@ -55,6 +55,7 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, timeout=240)
 
 
+@pytest.mark.exhaustive
 def test_an_interrupt_at_any_line_leaves_memory_and_the_next_call_intact(cpu):
     done = python("-m", "tests.interrupts", "--sample", "3")
     assert done.stdout.endswith("\n0 faults\n"), done.stdout + done.stderr

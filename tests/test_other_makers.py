@@ -71,6 +71,7 @@ def every_half():
         print(np.array_equal(autotune.gemm(halves, one, alpha=float(alpha)), expected, equal_nan=True))
 
 
+@pytest.mark.exhaustive
 def test_plain_cuda_converts_every_float16():
     assert on_a_standin("iluvatar", every_half) == ["True"] * 5
 

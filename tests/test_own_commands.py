@@ -62,6 +62,7 @@ def test_explain_has_a_roofline_only_for_declared_work(cpu, tmp_path, work, word
     assert work or "The log has 3 trials" in said
 
 
+@pytest.mark.exhaustive
 def test_whole_kernels_and_a_template_are_exported_into_one_folder(cpu, tuned, tmp_path):
     folder, where = tmp_path / "export", ("--device", cpu.id)
     cli("export", REDUCTION, "--size", "1000,77", *where, "-o", folder)

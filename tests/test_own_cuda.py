@@ -38,6 +38,7 @@ def every_feature():
     print(autotune.load(ROOT / "examples/reduction.py", 120, device="gpu", config=config)(x.ravel()))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 @pytest.mark.parametrize("card", ["hygon", "iluvatar"])
 def test_every_feature_on_a_standin(card):
@@ -127,6 +128,7 @@ def public_convolution():
     print(np.array_equal(autotune.load(names, device="gpu")(image, taps), correlate(image, taps, "valid", "direct")))
 
 
+@pytest.mark.exhaustive
 def test_a_public_convolution_is_taken_unchanged(data):
     assert built(ROOT / "benchmarks/convolution.py", {"read_only": 1}).constant_bytes == {"d_filter": 4 * 33 * 33}
     assert on_a_standin("iluvatar", public_convolution) == ["True"]

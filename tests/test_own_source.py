@@ -23,6 +23,7 @@ X = np.arange(100, dtype=np.float32)
 FOREVER = "while (THREADS == 4 && n) out[0] = ((volatile __global float*)x)[0];"
 
 
+@pytest.mark.exhaustive
 def test_the_transposition_is_tuned_unchanged(cpu):
     (result,) = cli_json("kernel", TRANSPOSE, "--size", "70x33", "--device", cpu.id)["results"]
     assert (result["trials"], result["failed_trials"], result["tflops"]) == (4, 0, None)
@@ -64,6 +65,7 @@ def test_an_objects_digest_follows_its_functions_and_not_their_place():
     assert digest(1, 2) == digest(2, 2) != digest(2, 3)
 
 
+@pytest.mark.exhaustive
 def test_with_no_reference_and_no_size_the_default_config_stands_in(cpu, tmp_path):
     source = OPENCL_SCALE.replace("2 * x", "(THREADS == 16 ? 3 : 2) * x")
     (path := tmp_path / "fixed.py").write_text(
@@ -179,6 +181,7 @@ def test_a_header_that_includes_itself_is_refused(cpu, tmp_path):
         autotune.load(scale(source=str(path)), device=cpu)
 
 
+@pytest.mark.exhaustive
 def test_a_crash_a_hang_and_a_stray_write_each_cost_one_trial(cpu, monkeypatch):
     monkeypatch.setattr("autotune.search.evaluator.RUN_SECONDS", 4)
     faults = (
@@ -328,6 +331,7 @@ def test_a_template_takes_only_the_new_names_that_cannot_change_its_meaning(cpu,
     np.testing.assert_array_equal(autotune.load(path, 100, device=cpu)(X, X.copy()), X * X)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "constraints",
     [

@@ -121,6 +121,7 @@ def test_a_part_of_scipys_own_suites(suite, chosen, least):
     assert int(re.search(r"in (\d+) tests ran on our kernels", report)[1]) >= least
 
 
+@pytest.mark.exhaustive
 def test_the_example_draws_a_filtered_spectrogram(tmp_path):
     time = np.arange(32_000) / 16_000
     sound = 0.3 * np.sin(2 * np.pi * 1000 * time) + 0.6 * np.sin(2 * np.pi * 50 * time)

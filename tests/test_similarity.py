@@ -137,6 +137,7 @@ def caterpillar(levels=100_000):
     return Collection(tree, sparse.csr_array(abundances)), plain_walk(tree, abundances, "floor")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("device", "kind"), VARIANTS)
 def test_100_000_levels_and_many_equal_tiny_terms(device, kind):
     collection, expected = caterpillar()

@@ -229,6 +229,7 @@ def test_emit_writes_each_targets_kernels_and_their_resources(family, tmp_path):
         assert all(taken["registers"] and taken["occupancy"]["blocks"] for taken in kernel["resources"])
 
 
+@pytest.mark.exhaustive
 def test_emit_keeps_its_table_out_of_the_source():
     done = cli("emit", "gemm", "--target", "dcu", "--language", "HIP")
     assert "gemm" in compiled(COMPILED["gfx906-hip"], done.stdout)

@@ -42,6 +42,7 @@ def test_a_swap_keeps_the_state_and_the_results():
     torch.testing.assert_close(step(pickle.loads(pickle.dumps(model)), x), step(plain, x))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16])
 def test_compiled_whole_and_under_autocast(dtype, interpreted):
     plain, model = network(), swap_linears(network())

@@ -250,6 +250,7 @@ def test_the_backend_fuses_a_gate_and_a_residual(joined, scheme, interpreted):
     assert [call for call in calls if not getattr(call, "is_view", False)] == [torch.ops.autotune.product.default] * 2
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("scheme", [SCHEMES[1], {"dtype": "float8", "activations": "float8"}])
 @pytest.mark.parametrize(("rows", "dtype"), [(3, torch.float32), (3, torch.bfloat16), (300, torch.bfloat16)])
 @torch.no_grad()
