@@ -89,6 +89,7 @@ def offloaded(monkeypatch):
     torch = pytest.importorskip("torch")
     monkeypatch.setenv("AUTOTUNE_OFFLOAD", "always")
     monkeypatch.setattr(import_module("autotune.torch.reporting"), "_rows", {})
+    import_module("autotune.torch.routes").ROUTES.clear()  # A product is reported only when its route is made.
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
     torch.manual_seed(0)
