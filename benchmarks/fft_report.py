@@ -1,4 +1,4 @@
-"""Rewrite the tables of docs/fft-benchmarks.md: `python benchmarks/fft_report.py RESULTS`.
+"""Rewrite the tables of docs/benchmarks/fft.md: `python benchmarks/fft_report.py RESULTS`.
 
 RESULTS is the folder that fft_suite.py filled.
 """

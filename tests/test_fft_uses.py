@@ -111,7 +111,7 @@ def test_the_copies_the_workers_and_a_measured_time_all_decide(tuned):
         problems = [FFT.problem(length, batch=batch)]
         return fft_offload.device_wins(target(card), problems, tuned, fft_offload.scipy_seconds(problems, workers))
 
-    # An H100 was timed on either side of this threshold: see "Against the CPU" in docs/fft-benchmarks.md.
+    # An H100 was timed on either side of this threshold: see "Against the CPU" in docs/benchmarks/fft.md.
     assert [wins("h100", 2**bits) for bits in (10, 14, 16, 20, 24)] == [False, False, True, True, True]
     assert not wins("h100", 256, 2**14)
     assert wins("h100", 1009, 2**10) and not wins("h100", 1009, 2**10, workers=16)
