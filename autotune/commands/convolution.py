@@ -1,14 +1,12 @@
 """`autotune convolution`, and the convolution's part in the other commands."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
 
-from autotune.backends.device import Device
 from autotune.commands import output
-from autotune.commands.family import FamilyCommands, Workload
+from autotune.commands.family import FamilyCommands
 from autotune.commands.options import ProblemOptions, RunOptions, SearchOptions
 from autotune.commands.shape_lists import ShapeList
 from autotune.commands.tuning import run_tuning
@@ -47,13 +45,9 @@ class ConvolutionCommands(FamilyCommands):
         """Tune convolutions and correlations, and store the winners."""
         run_tuning(partial(cls(CONVOLUTION).workload, options), search, run)
 
-    def workload(self, options: ProblemOptions, device: Device | None = None) -> Workload:
+    def option_sets(self, options: dict[str, Any]) -> list[dict[str, Any]]:
         """Each size is taken with each of the filters that `--taps` lists."""
-        filters: list[Any] = parse_sizes(options.taps) if options.taps is not None else [None]
-        workloads = [FamilyCommands.workload(self, options._replace(taps=taps), device) for taps in filters]
-        problems = dict.fromkeys(problem for _, listed, _ in workloads for problem in listed)
-        counts = {problem: count for *_, counted in workloads for problem, count in counted.items()}
-        return self.family, list(problems), Counter(counts)
+        return [options | {"taps": taps} for taps in parse_sizes(options["taps"])] if "taps" in options else [options]
 
     def any_size(self, options: dict[str, Any]) -> Any:
         return options.get("taps", 1)

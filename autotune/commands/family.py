@@ -60,15 +60,21 @@ class FamilyCommands:
         """Turns options into problems. An option that the family lacks is an error."""
         given = options.given()
         sizes, shapes = given.pop("size", None), given.pop("shapes", None)
+        option_sets = self.option_sets(given)
         if shapes:
             if not self.shape_list:
                 raise InputError(f"--shapes is for {families_with('shape_list')}")
             # The options are validated first, so that a bad one is not blamed on a row of the file.
-            self.family.problem(self.any_size(given), **given)
+            for each in option_sets:
+                self.family.problem(self.any_size(each), **each)
         typed = parse_sizes(",".join(sizes or [self.default_sizes(device)])) if sizes or not shapes else []
-        rows, counts = listed(self.family.name, shapes, given) if shapes else ([], Counter())
-        problems = [*(self.family.problem(size, **given) for size in typed), *rows]
+        rows, counts = listed(self.family.name, shapes, *option_sets) if shapes else ([], Counter())
+        problems = [*(self.family.problem(size, **each) for each in option_sets for size in typed), *rows]
         return self.family, list(dict.fromkeys(problems)), counts
+
+    def option_sets(self, options: dict[str, Any]) -> list[dict[str, Any]]:
+        """The options that each size is taken with. There are several sets if an option lists several values."""
+        return [options]
 
     def any_size(self, options: dict[str, Any]) -> Any:
         """A size that is valid with these options, if they are."""

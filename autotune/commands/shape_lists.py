@@ -1,5 +1,6 @@
 """Reads the problems that `--shapes` lists, and their call counts."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +21,11 @@ class ShapeList(NamedTuple):
     problem: Callable[[Row, dict[str, Any]], Any]  # takes a row and its problem options
 
 
-def listed(family: str, path: Path, options: dict[str, Any]) -> tuple[list[Any], Counter[Any]]:
-    """Returns the problems, and their counts if the file has any. A row's cells override `options`."""
+def listed(family: str, path: Path, *option_sets: dict[str, Any]) -> tuple[list[Any], Counter[Any]]:
+    """Returns the problems, and their counts if the file has any.
+
+    Each row is taken with each set of options, which its cells override. It counts once for each problem that it gives.
+    """
     formats = {name: found for name, row in REGISTRY.items() if (found := resolve_name(row.commands).shape_list)}
     required, optional = formats[family].required, (*formats[family].optional, "count", "family")
     rows = read_shapes(path, required, optional)
@@ -29,15 +33,18 @@ def listed(family: str, path: Path, options: dict[str, Any]) -> tuple[list[Any],
         raise InputError(f"{path} lists no shapes for {family}")
     if ignored := [name for name, cell in rows[0].cells.items() if name and cell and name not in required + optional]:
         output.note(f"{path}: passing over the columns {ignored}; {', '.join(required + optional)} are read.")
-    counts: Counter[Any] = Counter()
-    for row in rows:
+    calls: dict[tuple[Any, str], int] = {}  # by problem and row
+    for options, row in itertools.product(option_sets, rows):
         try:
             if row.cells.get("family", "") not in ("", family):
                 raise InputError(f"the family is {' or '.join(formats)}; got {row.cells['family']!r}")
             problem = formats[family].problem(row, options | _options(row, optional))
-            counts[problem] += row.integer("count") if row.cells.get("count") else 1
+            calls[problem, row.place] = row.integer("count") if row.cells.get("count") else 1
         except InputError as error:
             raise InputError(f"{row.place}: {error}") from None
+    counts: Counter[Any] = Counter()
+    for (problem, _), count in calls.items():
+        counts[problem] += count
     return list(counts), counts if "count" in rows[0].cells else Counter()
 
 
