@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from libraries import LIBRARIES
-from support import DEVICES
+from support import DEVICES, saver
 
 import autotune
 
@@ -50,6 +50,11 @@ def isolated(tmp_path, monkeypatch, binaries):
 @pytest.fixture
 def tuned(tmp_path):
     return tmp_path / "tuned"
+
+
+@pytest.fixture
+def save(tmp_path):
+    return saver(tmp_path)
 
 
 @pytest.fixture

@@ -95,8 +95,8 @@ class Program:
     def call(self, name, *arguments, choice, short=0):
         """Passes a workspace of NaNs that is `short` bytes shorter than the choice asks for."""
         workspace = self.put(np.full(choice.workspace_bytes, 255, np.uint8))
-        room = self.at(workspace), c_size_t(choice.workspace_bytes - short)
-        status = getattr(self.library, f"autotune_{name}")(self.handle, *arguments, *room, self.queue)
+        scratch = self.at(workspace), c_size_t(choice.workspace_bytes - short)
+        status = getattr(self.library, f"autotune_{name}")(self.handle, *arguments, *scratch, self.queue)
         self.context.synchronize(self.stream)
         return status
 

@@ -1,3 +1,5 @@
+"""Inputs, error bounds and random configs for the tests of the FFT."""
+
 import random
 
 import numpy as np

@@ -11,22 +11,15 @@ import warnings
 from pathlib import Path
 
 import test_parsers as tests
+from support import saver
 
 MEMORY_BYTES = 2**32
 
 
-def saving(folder):
-    def save(text):
-        (path := folder / "input").write_bytes(text.encode())
-        return path
-
-    return save
-
-
 PARSERS = {
-    "trees": lambda folder: tests.test_mutated_trees(saving(folder)),
-    "tables": lambda folder: tests.test_mutated_tables(saving(folder)),
-    "sizes": lambda folder: (tests.test_mutated_sizes(), tests.test_mutated_shape_lists(saving(folder))),
+    "trees": lambda folder: tests.test_mutated_trees(saver(folder)),
+    "tables": lambda folder: tests.test_mutated_tables(saver(folder)),
+    "sizes": lambda folder: (tests.test_mutated_sizes(), tests.test_mutated_shape_lists(saver(folder))),
     "dispatch": lambda folder: [tests.test_mutated_dispatch_tables(name, folder) for name in tests.FAMILIES],
 }
 

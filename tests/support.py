@@ -1,3 +1,7 @@
+"""Helpers for all the tests: running commands and scripts, storing entries, and drawing inputs and configs."""
+
+import csv
+import dataclasses
 import inspect
 import json
 import os
@@ -8,19 +12,24 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from typer.testing import CliRunner
 
 import autotune
+from autotune.commands.main import app
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.mma import Mma
+from autotune.runtime import record
 from autotune.store.entries import make_entry
 from autotune.store.table import Table
 
 DEVICES = [device for device in autotune.devices() if device.kind != "simulator"]
+SIMULATORS = [device for device in autotune.devices() if device.kind == "simulator"]
 ROOT = Path(__file__).parent.parent
 CLI = [sys.executable, str(ROOT / "cli.py")]
 KINDS = [("float32", "ieee"), ("float64", "ieee"), ("float16", "ieee"), ("bfloat16", "ieee")]
 KINDS += [("float32", "split"), ("float32", "tf32")]
 SMALL_TILES = {"variant": "tiled", "tile_m": 16, "tile_n": 16, "thread_m": 2, "thread_n": 2, "tile_k": 8}
+DETECT_RACES = {"OCLGRIND_DATA_RACES": "1"}
 
 
 def cli(*arguments, status=0):
@@ -34,19 +43,36 @@ def cli_json(*arguments, status=0):
     return json.loads(cli(*arguments, "--json", status=status).stdout)
 
 
+def invoke(*arguments):
+    """Runs a command in this process, so that patches apply to it and its errors are raised. Gives its output."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0
+    return result.stdout
+
+
+def python(*arguments, variables=None, **options):
+    """Runs Python with this checkout and the tests' helpers on its path, ahead of any installed copy of the package."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])} | (variables or {})
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+
+
+def run_script(*arguments, **options):
+    """Gives the output of a run of Python that must succeed."""
+    done = python(*arguments, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def on_a_standin(card, function):
     """Runs the function in a process of its own, since a backend is probed only once."""
     script = f"import standin_cupy\nstandin_cupy.install({card!r})\n{inspect.getsource(function)}{function.__name__}()"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
+    return run_script("-c", script).splitlines()
 
 
 def under_oclgrind(script):
     """Runs a script with race detection. Gives its output, and what the simulator reported."""
-    environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    done = python("-c", script, variables=DETECT_RACES)
     return done.stdout.strip(), re.sub(r"\d+ warnings? generated.\n", "", done.stderr)
 
 
@@ -62,6 +88,30 @@ def edit(table, change):
     document = json.loads(table.path.read_text())
     change(document)
     table.path.write_text(json.dumps(document))
+
+
+def recorded_rows(path):
+    """Writes out this process's recording, as its exit would, and gives the file's rows."""
+    record._recorder(str(path))._finish()
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def saver(folder):
+    """Gives a function that writes text or bytes to a file in the folder, and gives its path."""
+
+    def save(content, name="file.txt"):
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return folder / name
+
+    return save
+
+
+def with_fault(plan, right, wrong):
+    """Gives a copy of a plan in whose generated source `wrong` replaces `right`."""
+    assert right in plan.code
+    faulty = dataclasses.replace(plan)
+    vars(faulty)["_texts"] = [[text.replace(right, wrong) for text in texts] for texts in plan._texts]
+    return faulty
 
 
 def integers(shape, dtype="float32", seed=0):
@@ -94,6 +144,11 @@ def random_config(cls, device, problem, seed):
             continue
         return variant.config
     return None
+
+
+def variants_for(device):
+    """Lists the GEMM variants to test on a device. A CPU runs those for GPUs too."""
+    return [cls for cls in GEMM.variants if device.kind == "cpu" or not cls.name.startswith("cpu")]
 
 
 def runnable(cls, device):

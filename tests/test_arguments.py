@@ -8,7 +8,6 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-import scipy.fft
 from support import ROOT, cli_json, integers, store
 
 import autotune
@@ -104,17 +103,6 @@ def test_shifts_keep_the_kind_of_array(library, name, dtype):
         np.testing.assert_array_equal(library.get(shifted), getattr(np.fft, name)(host, axes), strict=True)
     with pytest.raises(autotune.Error, match="axis 4"):
         getattr(autotune.fft, name)(x, 4)
-
-
-def test_scipy_runs_what_the_global_backend_lacks():
-    calls = [(scipy.fft.dct, A), (scipy.fft.fft, A.astype(np.longdouble))]
-    expected = [function(x) for function, x in calls]
-    scipy.fft.set_global_backend(autotune.fft)
-    try:
-        for (function, x), result in zip(calls, expected, strict=True):
-            np.testing.assert_array_equal(function(x), result, strict=True)
-    finally:
-        scipy.fft.set_global_backend("scipy", try_last=True)
 
 
 def test_the_command_in_a_warning_tunes_a_misaligned_operand(cpu):

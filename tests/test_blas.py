@@ -138,8 +138,8 @@ def test_lapack_solves_a_system_unchanged(solver):
 
 
 @pytest.mark.parametrize("limit", ["FAULTY_ALLOCATION", "FAULTY_BUFFER", "FAULTY_MEMORY"])
-def test_a_product_is_cut_to_fit(faulty, limit):
-    """Each side is cut, with a ragged end. The driver refuses FAULTY_BUFFER without having said so."""
+def test_a_product_is_split_into_panels_that_fit_the_device(faulty, limit):
+    """Each side is split, with a ragged end. FAULTY_BUFFER is a limit that the driver enforces and does not report."""
     script = """
 for transposes, interface, beta in [("NN", "fortran", -3), ("TN", "row", 0), ("NT", "column", 1), ("CT", "fortran", 0)]:
     check(701, 610, 523, transposes, beta=beta, interface=interface)
@@ -173,7 +173,7 @@ def test_the_other_blas_finishes_after_a_failure(faulty, fault, turn):
     assert "gave error -5" in message and str(REFERENCE.resolve()) in message
 
 
-def test_the_other_blas_finishes_a_conjugated_product_that_was_cut(faulty):
+def test_the_other_blas_finishes_a_conjugated_product_in_panels(faulty):
     done = faulty("check(401, 310, 323, 'CC', 1j, 2 - 1j, 'c')", FAULTY_ALLOCATION=2**19, FAULTY_read=3)
     assert done.calls == {"c": (1, 0)} and 0 < done.driver["read"] < 8 * 401 * 310
     assert ["gave error -5" in message for message in done.messages] == [True]
@@ -370,7 +370,7 @@ def test_only_a_new_export_of_gemm_removes_the_blas(blas, tmp_path):
 @pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_cuda_copies_panels_through_pinned_memory(tmp_path):
-    """The stand-in driver checks each copy and runs no kernel, so every sum is the 1 that its memory starts with."""
+    """The stand-in driver checks each copy and runs no kernel, so each result is the 1 that its memory starts with."""
     pytest.importorskip("cuda.bindings")
     _, own = store(tmp_path / "tuned", target("h100"), GEMM.problem(24), SMALL_TILES)
     h100 = Blas(tmp_path, "--target", "h100", "--dtype", "float32")

@@ -1,3 +1,5 @@
+"""A card borrows the tuned entries of other cards of its architecture."""
+
 import math
 import sys
 from dataclasses import replace

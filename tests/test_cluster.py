@@ -15,8 +15,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import CLI, ROOT, cli
-from test_commands import invoke
+from support import CLI, ROOT, cli, invoke
 from test_faults import eventually, workers_of
 
 import autotune

@@ -1,22 +1,19 @@
-import ast
+"""The command line and `autotune.tune`, from end to end and on bad input."""
+
 import contextlib
 import os
 import pty
 import re
 import subprocess
 import sys
-from pkgutil import resolve_name
 
 import pytest
-from support import CLI, ROOT, cli, cli_json, store
+from support import CLI, ROOT, cli, cli_json, invoke, run_script, store
 from typer.testing import CliRunner
 
 import autotune
-from autotune.commands.family import FamilyCommands
 from autotune.commands.main import app
-from autotune.kernels.families import FAMILIES, REGISTRY
 from autotune.kernels.gemm.family import GEMM
-from autotune.runtime.kernel import Kernel
 
 
 def test_tune_load_and_bench(device, tuned):
@@ -65,8 +62,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_table(cpu):
 
 @pytest.mark.exhaustive
 def test_the_example_runs(tuned):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    subprocess.run([sys.executable, ROOT / "examples" / "multiply.py"], env=environment, check=True)
+    run_script(ROOT / "examples" / "multiply.py")
     assert list(tuned.glob("*/gemm/dispatch.json"))
 
 
@@ -135,12 +131,6 @@ def test_bad_input_gets_one_line_and_status_2(cpu, tuned):
     assert str(table.path) in cli("show", status=2).stderr
 
 
-def invoke(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0
-    return result.stdout
-
-
 def test_emit_writes_only_each_targets_dialect(tmp_path):
     invoke("emit", "gemm", "--target", "arc-a750", "--target", "V100", "--set", "tile_m=64", "-o", tmp_path / "out")
     arc, v100 = (path.read_text() for path in sorted((tmp_path / "out").iterdir()))
@@ -163,39 +153,3 @@ def test_light_commands_import_no_heavy_package(command):
     done = subprocess.run([sys.executable, "-X", "importtime", CLI[1], command], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "typer" in imported and not imported & {"optuna", "scipy", "matplotlib"}
-
-
-def test_the_registry_names_real_classes():
-    for row in REGISTRY.values():
-        assert issubclass(resolve_name(row.kernel), Kernel) and issubclass(resolve_name(row.commands), FamilyCommands)
-
-
-def singles_out_a_family(source):
-    """Whether the code spells a family's name, compares its `name`, or tests the type of a family or a problem."""
-    types = {
-        "OwnFamily",
-        *(kind.__name__ for family in FAMILIES.values() for kind in (type(family), family.problem_type)),
-    }
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Constant) and node.value in FAMILIES:
-            return True
-        if isinstance(node, ast.Compare) and re.search(r"(family|kind)\.name\b", ast.unparse(node)):
-            return True
-        is_type_test = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
-        if is_type_test and types & set(re.findall(r"\w+", ast.unparse(node.args[1]))):
-            return True
-    return False
-
-
-@pytest.mark.parametrize(
-    "line",
-    ['x == "fft"', '{"gemm": 1}[x]', "family.name in NAMES", "isinstance(x, OwnFamily)", "isinstance(x, FftProblem)"],
-)
-def test_every_way_to_single_out_a_family_is_seen(line):
-    assert singles_out_a_family(line)
-
-
-def test_families_are_reached_only_through_the_registry():
-    patterns = "commands/*.py", "study/**/*.py", "export/project.py", "runtime/load.py", "runtime/kernel.py"
-    paths = [path for pattern in patterns for path in (ROOT / "autotune").glob(pattern)]
-    assert len(paths) > 30 and not [path for path in paths if singles_out_a_family(path.read_text())]

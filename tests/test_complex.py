@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import cli, integers, random_config, runnable, store, under_oclgrind
+from support import SIMULATORS, cli, integers, random_config, runnable, store, under_oclgrind, variants_for
 from test_targets import COMPILED, usages
 
 import autotune
@@ -94,7 +94,7 @@ def test_an_imaginary_part_that_rounds_to_zero_leaves_a_real_scalar(device):
     np.testing.assert_array_equal(out, 2 * a @ b + 3 * old)
 
 
-def test_nothing_to_sum(device):
+def test_an_alpha_of_zero_and_empty_dimensions(device):
     a, b, old = np.full((5, 4), np.nan, "complex64"), np.full((4, 3), np.nan, "complex64"), gaussian((5, 3))
     np.testing.assert_array_equal(autotune.gemm(a, b, old.copy(), alpha=0, beta=2j, device=device), 2j * old)
     np.testing.assert_array_equal(autotune.gemm(a[:, :0], b[:0], old.copy(), alpha=1j, beta=2, device=device), 2 * old)
@@ -165,12 +165,12 @@ def test_what_is_refused(options, words):
         autotune.gemm(**{"a": gaussian((4, 4)), "b": gaussian((4, 4))} | options)
 
 
-def test_every_variant_computes_them(device):
+def test_every_variant_computes_complex_products(device):
     """Variants, types and ways take turns, and each runs on a batch."""
     context, ways = open_device(device), itertools.cycle(WAYS.values())
     for place, cls in enumerate(GEMM.variants):
         kinds = [kind for kind in runnable(cls, device) if kind[0] in ("float32", "float64")]
-        if not kinds or cls.name.startswith("cpu") > (device.kind == "cpu"):
+        if not kinds or cls not in variants_for(device):
             continue
         (real, precision), config = kinds[place % len(kinds)], None
         while not config:
@@ -217,9 +217,8 @@ def test_tensor_core_precisions(cuda, precision, bound):
     assert np.linalg.norm(error) < bound * np.linalg.norm(exact)
 
 
-def test_the_passes_keep_to_their_arrays():
-    if not any(device.kind == "simulator" for device in autotune.devices()):
-        pytest.skip("no Oclgrind")
+@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
+def test_oclgrind_finds_no_race_or_overrun():
     script = """
 import autotune
 from autotune.backends.discovery import open_device

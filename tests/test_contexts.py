@@ -1,13 +1,11 @@
 """Which GPUs a process opens: only the one that it uses, and none while it tunes on an exclusive one."""
 
 import dataclasses
-import os
 import shutil
 import subprocess
-import sys
 
 import pytest
-from support import on_a_standin
+from support import on_a_standin, run_script
 
 import autotune
 from autotune.backends import discovery, opencl
@@ -94,5 +92,4 @@ def test_opencl_learns_the_compute_mode_from_cudas_driver(tmp_path, modes, expec
     command = [shutil.which("cc") or pytest.skip("no C compiler"), "-shared", "-fPIC", "-xc", "-"]
     subprocess.run([*command, "-o", tmp_path / "libcuda.so.1"], input=driver, text=True, check=True)
     script = "from autotune.backends.opencl_devices import _any_exclusive_card; print(_any_exclusive_card())"
-    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == f"{expected}\n"
+    assert run_script("-c", script, variables={"LD_LIBRARY_PATH": str(tmp_path)}) == f"{expected}\n"

@@ -1,8 +1,5 @@
 """The cost models and dispatch against an H100's recorded timings, and the scripts that collect, fit and choose."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import choose_layers
@@ -13,7 +10,7 @@ import pytest
 import renew_shipped
 from dispatch_replay import replay
 from msgspec.structs import replace
-from support import ROOT, SMALL_TILES, store
+from support import ROOT, SMALL_TILES, run_script, store
 from timings import H100_NARROW_TIMINGS, read_timings
 
 from autotune.backends import nvrtc
@@ -84,7 +81,7 @@ def test_a_table_is_chosen_to_serve_the_most_shapes(shapes):
     assert len({sample.problem for sample, _ in chosen}) == 10 and chosen[0][1] < 0.8 and chosen[-1][1] > 0.92
 
 
-def test_layers_are_chosen_for_what_dispatch_makes_of_them(shapes):
+def test_layers_are_chosen_for_the_speed_that_dispatch_reaches_with_them(shapes):
     narrow = [s for s in shapes if s.problem.weights and s.problem.layout == "row,col" and s.problem.k == 1024]
     chosen = choose_layers.choose_layers(H100, narrow, 8)
     rows = {layer.problem.m for layer, _ in chosen}
@@ -94,10 +91,7 @@ def test_layers_are_chosen_for_what_dispatch_makes_of_them(shapes):
 @pytest.mark.exhaustive
 def test_collected_timings_become_a_verified_table(device, tuned, tmp_path):
     def run(script, *options):
-        command = [sys.executable, ROOT / "benchmarks" / script, file, "--device", device.id, *map(str, options)]
-        subprocess.run(
-            command, check=True, capture_output=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        )
+        run_script(ROOT / "benchmarks" / script, file, "--device", device.id, *options)
 
     file = tmp_path / "timings.json.gz"
     run("collect_timings.py", "--shapes", 1, "--configs", 3, "--largest-side", 64)
@@ -123,7 +117,7 @@ def test_an_entry_is_restamped_only_for_the_same_machine_code(tuned, old, new, p
     assert table.read() == [replace(entry, source=today.source) if proved else entry]
 
 
-def test_standing_in_declines_the_losses_on_held_out_timings(shapes):
+def test_offloading_declines_the_losses_on_held_out_timings(shapes):
     tf32 = [shape for shape in shapes if shape.problem.precision == "tf32"]
     held_out = [shape for index, shape in enumerate(tf32) if index % 3]
     found = offload_replay.summary(list(offload_replay.serve(tf32[::3], held_out)))

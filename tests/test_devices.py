@@ -1,3 +1,5 @@
+"""Choosing a device by a word, and describing one from what its driver reports."""
+
 import dataclasses
 import operator
 

@@ -1,4 +1,4 @@
-"""Choosing for sizes that nobody tuned, on a described H100."""
+"""Dispatch for untuned sizes, on an H100 target that has no shipped table."""
 
 import dataclasses
 import random
@@ -28,7 +28,7 @@ LARGE = {"variant": "tiled", "tile_m": 128, "tile_n": 64}
 NARROW = {"variant": "tiled", "tile_m": 16, "tile_n": 64, "thread_m": 4, "thread_n": 4, "slices": 4, "tile_k": 32}
 
 
-def win(tuned, size, config, slowness=1):
+def store_winner(tuned, size, config, slowness=1):
     """Store a config as if it had taken that many times what the model says."""
     problem = GEMM.problem(size)
     return store(tuned, DEVICE, problem, config, slowness * GEMM.variant(DEVICE, problem, config).estimate())
@@ -39,14 +39,14 @@ def chosen(tuned, size, **options):
 
 
 def test_predicted_time_counts_for_more_than_nearness(tuned):
-    win(tuned, (128, 8192, 1024), LARGE)
-    win(tuned, (16, 1024, 128), NARROW)
+    store_winner(tuned, (128, 8192, 1024), LARGE)
+    store_winner(tuned, (16, 1024, 128), NARROW)
     assert chosen(tuned, (16, 8192, 1024))["tile_m"] == 16
     assert chosen(tuned, (120, 8192, 1024))["tile_m"] == 128
 
 
 def test_a_last_wave_of_few_tiles_is_split_in_k(tuned):
-    win(tuned, 1024, LARGE)
+    store_winner(tuned, 1024, LARGE)
     assert chosen(tuned, (1020, 1024, 1024))["split_k"] == 1
     assert chosen(tuned, (1028, 1024, 1024))["split_k"] > 1
 
@@ -54,23 +54,23 @@ def test_a_last_wave_of_few_tiles_is_split_in_k(tuned):
 @pytest.mark.parametrize("slow", (16, 32))
 def test_measurements_correct_the_model(tuned, slow):
     for tile_k, side in {16: 1024, 32: 4096}.items():
-        win(tuned, side, LARGE | {"tile_k": tile_k}, 2 if tile_k == slow else 1)
+        store_winner(tuned, side, LARGE | {"tile_k": tile_k}, 2 if tile_k == slow else 1)
     assert chosen(tuned, 2048)["tile_k"] != slow
 
 
 def test_retired_entries_do_not_crowd_out_the_rest(tuned):
     for side in range(64, 66 + selector.SHORTLIST):
-        table, _ = win(tuned, side, LARGE)
+        table, _ = store_winner(tuned, side, LARGE)
     edit(table, lambda document: [entry["config"].update(tile_m=7) for entry in document["entries"]])
-    win(tuned, 8192, NARROW)
+    store_winner(tuned, 8192, NARROW)
     assert chosen(tuned, 64)["tile_m"] == 16
 
 
-def test_a_selector_follows_its_table(tuned):
-    win(tuned, 512, LARGE)
+def test_a_selector_is_cached_until_its_table_changes(tuned):
+    store_winner(tuned, 512, LARGE)
     first, second = (selector_for(GEMM, DEVICE, GEMM.problem(side), tuned) for side in (100, 200))
     assert first is second
-    win(tuned, 99, NARROW)
+    store_winner(tuned, 99, NARROW)
     assert chosen(tuned, 100)["tile_m"] == 16
 
 
@@ -81,14 +81,15 @@ def test_an_entry_whose_guard_refuses_the_call_is_passed_over(tuned):
     assert choose(GEMM, DEVICE, problem, tuned, problem.sizes | {"stride_a": -(2**18)}).config["variant"] != "wgmma"
 
 
-def test_a_formula_a_walk_and_plain_numbers_agree():
-    chance = random.Random(0)
+def test_the_compiled_the_interpreted_and_the_numeric_cost_model_agree():
+    rng = random.Random(0)
     for entry in Table(ROOT / "tuned", target("h100").key, GEMM).read():
         variant = GEMM.variant(DEVICE, entry.problem, entry.config)
-        shape = entry.problem.shape._make(round(2 ** chance.uniform(0, 13)) for _ in range(4))
+        shape = entry.problem.shape._make(round(2 ** rng.uniform(0, 13)) for _ in range(4))
         estimate, sizes = variant.estimate_expr(), shape._asdict()
         assert formula(estimate)(sizes) == Evaluator(sizes)(estimate)
-        assert variant.narrow or variant.complex or Evaluator(sizes)(estimate) == variant.seconds(shape)  # No passes.
+        # `seconds` leaves out the extra passes of narrow and complex products.
+        assert variant.narrow or variant.complex or Evaluator(sizes)(estimate) == variant.seconds(shape)
         assert formula(estimate)(entry.problem.shape._asdict()) == variant.estimate()
 
 
@@ -97,7 +98,7 @@ def test_show_says_why(cpu, tuned):
         store(tuned, cpu, GEMM.problem(size), config, GEMM.variant(cpu, GEMM.problem(size), config).estimate())
     exact, near = cli_json("show", "gemm", "--size", "64,500", "--device", "cpu")["choices"]
     assert "this very problem" in exact["why"] and "tuned for 64x64x64" in near["why"]
-    assert [rival["config"]["variant"] for rival in near["candidates"]] == ["cpu", "naive"]
+    assert [candidate["config"]["variant"] for candidate in near["candidates"]] == ["cpu", "naive"]
     assert "To tune it" in cli("show", "gemm", "--size", 64, "--dtype", "float16", "--device", "cpu").stdout
 
 
@@ -107,7 +108,7 @@ def test_a_held_out_gate_has_an_even_width():
 
 
 @pytest.mark.exhaustive
-def test_held_out_sizes_are_tuned_aside(cpu, tuned):
+def test_tuning_held_out_sizes_leaves_the_table_unchanged(cpu, tuned):
     table, _ = store(tuned, cpu, GEMM.problem(64), {"variant": "naive"})
     before = table.path.read_bytes()
     found = cli_json("verify", "--held-out", 2, "--budget", 1, "--seed", 1, "--device", "cpu")
@@ -133,12 +134,12 @@ def test_an_entry_without_an_epilogue_serves_with_one(tuned):
 def test_an_entry_of_odd_width_does_not_suit_a_gate(tuned):
     gated = GEMM.problem(512, activation="swiglu")
     for width in (511, 512):
-        win(tuned, (512, width, 512), LARGE)
+        store_winner(tuned, (512, width, 512), LARGE)
     entries = selector_for(GEMM, DEVICE, gated, tuned).entries
     assert {e.entry.problem.n: e.suits_form for e in entries} == {511: False, 512: True}
 
 
-def test_an_entry_gives_way_where_an_epilogue_would_stall_its_ping_pong(tuned):
+def test_a_ping_pong_entry_is_skipped_where_an_epilogue_would_stall_it(tuned):
     plain = GEMM.problem((8192, 3072, 768), "bfloat16", layout="row,col")
     store(tuned, DEVICE, plain, {"variant": "wgmma", "tile_n": 192, "pingpong": 1}, 54e-6)
     store(tuned, DEVICE, other := replace(plain, m=4096), {"variant": "wgmma", "tile_n": 128, "pingpong": 1}, 32e-6)
@@ -149,7 +150,7 @@ def test_an_entry_gives_way_where_an_epilogue_would_stall_its_ping_pong(tuned):
         assert choose(GEMM, DEVICE, fused, tuned).entry.problem == entry
 
 
-def test_joined_weights_go_on_to_an_entry_that_can_join_them(tuned):
+def test_joined_weights_skip_an_exact_entry_that_cannot_join_them(tuned):
     plain, other = (GEMM.problem((rows, 3072, 1024), "float16", layout="row,col") for rows in (512, 1024))
     store(tuned, DEVICE, plain, LARGE)
     store(tuned, DEVICE, other, {"variant": "wgmma"})

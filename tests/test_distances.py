@@ -6,9 +6,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import ROOT, cli, cli_json
-from test_commands import invoke
-from test_fft_uses import run_script
+from support import ROOT, cli, cli_json, invoke, run_script
 
 import autotune
 from autotune.kernels.similarity import family

@@ -1,3 +1,5 @@
+"""`autotune doctor` finds each fault of an installation, and gives the command that fixes it."""
+
 import os
 
 import pytest

@@ -16,6 +16,12 @@ M, N, K = 9, 256, 300
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def reseeded():
+    """Makes a test's inputs independent of the tests that ran before it."""
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def drawn(shape, dtype):
     return rng.integers(-128, 128, shape, "int8") if dtype == "int8" else rng.normal(0, 9, shape).astype(dtype)
 
@@ -33,7 +39,7 @@ def assert_near(found, expected, tolerance=2e-6):
     assert found.shape == expected.shape and np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
 
 
-def sums_error(device, dtype):
+def accumulation_error(device, dtype):
     """Hopper's float8 instruction keeps about 13 bits in a sum over 128 of K."""
     return 2**-11 if "wgmma" in device.features and dtype != "int8" else 2e-6
 
@@ -77,7 +83,7 @@ def test_each_kind_of_scale_with_each_other(device, dtype):
         left = a.astype(float) * (1 if a_scale is None else spread(a_scale, a.shape))
         expected = -2 * left @ (b.astype(float) * spread(b_scale, b.shape)) + 3 * old
         found = autotune.gemm(a, b, old.copy(), alpha=-2, beta=3, a_scale=a_scale, b_scale=b_scale, device=device)
-        assert_near(found, expected, sums_error(device, dtype))
+        assert_near(found, expected, accumulation_error(device, dtype))
 
 
 @pytest.mark.parametrize("b_scale", [(1, N), (3, 2)], ids=["columns", "blocks"])
@@ -90,10 +96,10 @@ def test_batches_and_epilogues_with_scales(device, b_scale):
     z = (a.astype(float) * spread(scales["a_scale"], (M, K))) @ (b.astype(float) * spread(scales["b_scale"], b.shape))
     gate, up = np.split(z + bias, 2, -1)
     found = autotune.gemm(a, b, bias=bias, activation="swiglu", device=device, **scales)
-    assert_near(found, gate / (1 + np.exp(-gate)) * up, sums_error(device, E4M3))
+    assert_near(found, gate / (1 + np.exp(-gate)) * up, accumulation_error(device, E4M3))
     found = autotune.gemm(a, b, epilogue=lambda z: z * z - 1.5, out_dtype="float16", device=device, **scales)
     assert found.dtype == np.float16
-    assert_allclose(found, z * z - 1.5, rtol=1e-3, atol=max(1e-3, sums_error(device, E4M3) * (z * z).max()))
+    assert_allclose(found, z * z - 1.5, rtol=1e-3, atol=max(1e-3, accumulation_error(device, E4M3) * (z * z).max()))
 
 
 def test_scales_beside_a_vector_and_for_each_matrix(device):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from msgspec.structs import asdict
-from support import DEVICES, ROOT, random_config, runnable
+from support import DEVICES, ROOT, random_config, runnable, variants_for
 
 import autotune
 from autotune.backends import nvrtc
@@ -34,9 +34,8 @@ SHAPES = [(70, 136, 600, 2), (37, 45, 19, 3), (9, 16, 5000, 1)]
 CASES = [
     pytest.param(device, kind, *numbers, id=f"{device.backend}_{device.kind}-{kind.name}-{'-'.join(numbers)}")
     for device in DEVICES
-    for kind in GEMM.variants
+    for kind in variants_for(device)
     for numbers in runnable(kind, device)[: None if device.kind == "gpu" else 1]
-    if device.kind == "cpu" or not kind.name.startswith("cpu")
 ]
 
 
@@ -157,7 +156,7 @@ def test_each_operand_has_its_own_type(device, dtypes):
     def problem_of(shape, layout, aligned):
         return fused(GemmProblem(*shape, dtypes[0], "ieee", layout, aligned), Epilogue(), dtypes)
 
-    kinds = [kind for kind in GEMM.variants if device.kind == "cpu" or not kind.name.startswith("cpu")]
+    kinds = variants_for(device)
     able = [kind for kind in kinds if not kind(device, problem_of(SHAPES[0], "row,row", ""), {}).why_unsupported()]
     assert len(able) >= 3 and all(verify_configs(device, kind, problem_of, [0]) for kind in able)
 

@@ -254,7 +254,7 @@ def test_a_size_is_explained_for_a_card_that_is_not_here(tmp_path):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", TARGETS)
-def test_every_target_has_a_lesson(name, tuned):
+def test_every_target_gets_a_predicted_explanation(name, tuned):
     for sizes in (None, ("m", range(1020, 1030))):
         findings = predict_gemm([name], tuned, GEMM.problem(1025), sizes)
         assert "(predicted)" in findings.sections[0].parts[0] or findings.sections[0].parts[0] == "No curve has a drop."

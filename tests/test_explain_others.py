@@ -89,7 +89,7 @@ def test_occupancy(name, threads, shared, usage, expected):
     assert occupancy(target(name), threads, shared, usage) == expected
 
 
-def test_the_unknown_stays_unknown():
+def test_resources_that_no_compiler_reports_are_shown_as_unknown():
     assert read_ptxas(PTXAS) == {"pass1": Usage(64, 20, 4096, 24), "pass10": Usage(32, 0, None, 0)}
     assert "at most" in Resources("k", 1, 64, None, None, None, 0, occupancy(H100, 64, 0, Usage())).occupancy_text
     device, problem = target("iluvatar-mr100"), GEMM.problem(512)

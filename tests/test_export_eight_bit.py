@@ -190,12 +190,12 @@ def test_bad_scales_are_refused(exported):
         ("f8gemm_tensorwise", 256, {"a_scale": Buffer()}, b"missing"),
         ("f8gemm_rowwise", 256, {"b_scale": Buffer()}, b"missing"),
         ("f8gemm_rowwise", 256, {"a_scale": program.at(short)}, b"short"),
-        ("f8gemm_tensorwise", 256, {"b_scale": program.at(short, 2)}, b""),
+        ("f8gemm_tensorwise", 256, {"b_scale": program.at(short, 2)}, b"b_scale is not aligned"),
         ("i8gemm_rowwise", 256, {"b_scale": "out"}, b"C overlaps a scale"),
         ("f8gemm_blockwise", 256, {"a_scale": Buffer()}, b"missing"),
-        ("f8gemm_blockwise", 256, {"ld_a_scale": 2}, b""),
-        ("f8gemm_blockwise", 256, {"ld_b_scale": 1}, b""),
-        (f"f8gemm_blockwise_{GATED}", 384, {}, b""),
+        ("f8gemm_blockwise", 256, {"ld_a_scale": 2}, b"a_scale is 2, and must be at least 3"),
+        ("f8gemm_blockwise", 256, {"ld_b_scale": 1}, b"b_scale is 1, and must be at least 2"),
+        (f"f8gemm_blockwise_{GATED}", 384, {}, b"n must be a multiple of 256"),
     ]:
         status, result = call(exported, name, drawn(name, 4, n, 300), **changed)
         assert status == BAD_ARGUMENT and not result.any(), (name, changed)

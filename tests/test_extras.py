@@ -6,8 +6,7 @@ import sys
 import tomllib
 
 import pytest
-from support import ROOT
-from test_other_makers import on_a_standin
+from support import ROOT, on_a_standin
 
 from autotune import extras
 from autotune.backends import discovery, nvrtc

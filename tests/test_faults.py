@@ -5,7 +5,6 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from broken import SIZE, Broken, TinyPeak
-from support import CLI, ROOT, cli, cli_json, store
+from support import CLI, cli, cli_json, store
 
 from autotune.backends.worker import Worker
+from autotune.errors import Error
 from autotune.kernels.gemm.family import GEMM
 from autotune.search import builder, evaluator
 from autotune.search.log import TrialLog
-from autotune.search.timing import interleave
 from autotune.search.tuner import Settings, Tuner
 from autotune.store.table import Table
 
@@ -89,17 +88,6 @@ def test_a_worker_returns_arrays_of_any_layout_and_size():
     with closing(Worker()) as worker:
         for sent, returned in zip(arrays, worker.call(60, list, arrays), strict=True):
             np.testing.assert_array_equal(returned, sent, strict=True)
-
-
-def test_candidates_take_turns_so_that_drift_cancels():
-    calls = []
-
-    def drifting(cost):
-        return lambda: calls.append(cost) or cost * (1 + 0.05 * len(calls))
-
-    fast, slow = interleave([drifting(1.0), drifting(1.1)], 60, (3, 20))
-    assert calls[:4] == [1.0, 1.1, 1.1, 1.0]
-    assert slow.ratio(fast) == pytest.approx(1.1, rel=0.02)
 
 
 def workers_of(cache):
@@ -173,7 +161,7 @@ def test_a_full_disk_leaves_the_table_untouched(cpu, tuned):
     before, limits = table.path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(before), limits[1]))
     try:
-        with pytest.raises(Exception, match="cannot write to"):
+        with pytest.raises(Error, match="cannot write to"):
             store(tuned, cpu, GEMM.problem(99), {"variant": "naive"})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -187,23 +175,6 @@ def test_a_short_budget_lists_what_it_did_not_reach_and_goes_on(cpu):
     assert [problem["m"] for problem in cli_json(*command)["unreached"]] == [16, 24]
     assert [problem["m"] for problem in cli_json(*command)["unreached"]] == [24]
     assert cli_json(*command)["unreached"] == []
-
-
-def test_ctrl_c_in_a_call_does_not_free_memory_under_its_kernels(cpu):
-    script = f"""
-import signal, numpy, autotune
-a, b = numpy.ones((40, 1, 128, 2000), "f"), numpy.ones((1, 40, 2000, 128), "f")
-autotune.gemm(a, b, device={cpu.id!r})
-signal.signal(signal.SIGALRM, signal.default_int_handler)
-try:
-    signal.setitimer(signal.ITIMER_REAL, 0.003)
-    while True:
-        autotune.gemm(a, b, device={cpu.id!r})
-except KeyboardInterrupt:
-    pass
-print(autotune.gemm(a[0], b[0, 0], device={cpu.id!r}).max())
-"""
-    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout == "2000.0\n"
 
 
 def test_a_config_that_fails_twice_counts_once(cpu, tuned):

@@ -40,7 +40,7 @@ def test_no_tile_straddles_two_matrices(device):
 
 @pytest.mark.parametrize("layout", ["row,col", "row,row"])
 @pytest.mark.parametrize("name", ["arc-a750", "gfx906", "a100"])
-def test_a_decoding_step_gets_it_untuned_and_does_not_spill(name, layout):
+def test_it_is_the_default_for_a_decoding_step_and_does_not_spill(name, layout):
     device, problem = COMPILED[name], GEMM.problem((4, 4096, 4096), "float16", layout=layout, weights=True)
     config, plan = GEMM.default(device, problem)
     assert config["variant"] == FewRows.name and ("mma.sync" in plan.code) == (name == "a100")

@@ -1,15 +1,11 @@
 """Every valid FFT config, not only a winner, must be correct: forward, inverse and in place."""
 
 import dataclasses
-import os
-import subprocess
-import sys
 
 import pytest
 from fft_support import PASS_CASES, random_config
-from support import DEVICES, ROOT
+from support import DETECT_RACES, DEVICES, SIMULATORS, python, with_fault
 
-import autotune
 from autotune.backends.discovery import open_device
 from autotune.backends.targets import target
 from autotune.errors import WrongResultError
@@ -74,8 +70,7 @@ def test_an_invalid_schedule_is_rejected(text):
 def test_verification_rejects_a_planted_fault(cpu, right, wrong, words):
     problem = FFT.problem(64, batch=7)
     plan = FFT.variant(cpu, problem, {"variant": "stockham", "schedule": "8x8", "rows": 2}).plan()
-    assert right in plan.code
-    plan.__dict__["_texts"] = [[text.replace(right, wrong) for text in texts] for texts in plan._texts]
+    plan = with_fault(plan, right, wrong)
     with pytest.raises(WrongResultError, match=words):
         FFT.harness(open_device(cpu), problem).verify(plan)
 
@@ -107,10 +102,9 @@ print("done")
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(all(device.kind != "simulator" for device in autotune.devices()), reason="no Oclgrind")
+@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
 def test_oclgrind_finds_no_race_or_overrun():
-    environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    done = subprocess.run([sys.executable, "-c", SIMULATED], env=environment, capture_output=True, text=True)
+    done = python("-c", SIMULATED, variables=DETECT_RACES)
     assert (done.stdout.strip(), done.stderr) == ("done", "")
 
 

@@ -1,12 +1,8 @@
 """End-to-end tests of the FFT: commands, SciPy, the example, and a sample of the long sweep."""
 
-import csv
 import json
-import os
 import random
 import re
-import subprocess
-import sys
 
 import fft_sweep
 import numpy as np
@@ -14,22 +10,14 @@ import pytest
 import scipy.fft
 import scipy.signal
 from fft_support import error, noise, wider
-from support import ROOT, cli_json, store
-from test_commands import invoke
+from support import ROOT, cli_json, invoke, recorded_rows, run_script, store
 
 import autotune
 from autotune.backends.targets import target
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.fft.numbers import largest_prime
-from autotune.runtime import fft as runtime, fft_offload, record, scipy_backend
+from autotune.runtime import fft as runtime, fft_offload, scipy_backend
 from autotune.study import bench
-
-
-def run_script(*arguments):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.mark.exhaustive
@@ -101,8 +89,7 @@ def test_the_calls_that_scipy_runs_are_recorded(served, monkeypatch, tmp_path):
         monkeypatch.setenv("AUTOTUNE_RECORD", str(path := tmp_path / "shapes.csv"))
         for _ in range(3):
             scipy.fft.rfft(x, 64)
-    record._recorder(str(path))._finish()
-    (row,) = csv.DictReader(path.open())
+    (row,) = recorded_rows(path)
     assert not served and [row[x] for x in ("size", "batch", "dtype", "count")] == ["64", "3", "float32", "3"]
 
 
@@ -141,6 +128,19 @@ def test_unsupported_calls_fall_back_to_scipy(served, monkeypatch):
         with pytest.raises(ValueError, match="workers must not be zero"):
             scipy.fft.fft(x, workers=0)
     assert not served and all(map(np.array_equal, results, (scipy.fft.dct(wider(x)), scipy.fft.fft(wider(x)))))
+
+
+def test_scipy_runs_what_the_global_backend_declines_or_lacks():
+    """It declines a small DCT, and has neither long doubles nor the Hankel transform."""
+    x = noise((4, 4), "float32")
+    calls = [(scipy.fft.dct, x), (scipy.fft.fft, x.astype(np.longdouble)), (scipy.fft.fht, x, 0.1, 0)]
+    expected = [function(*arguments) for function, *arguments in calls]
+    scipy.fft.set_global_backend(autotune.fft)
+    try:
+        for (function, *arguments), result in zip(calls, expected, strict=True):
+            np.testing.assert_array_equal(function(*arguments), result, strict=True)
+    finally:
+        scipy.fft.set_global_backend("scipy", try_last=True)
 
 
 @pytest.mark.exhaustive

@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
+import shutil
 import warnings
 
 import msgspec
 import pytest
 from numpy.testing import assert_array_equal
-from support import ROOT, SMALL_TILES, cli, cli_json, edit, integers, store
+from support import ROOT, SMALL_TILES, cli, cli_json, edit, integers, invoke, store
 
 import autotune
 from autotune.backends.targets import target
@@ -18,7 +19,7 @@ from autotune.kernels.render import code_tokens
 from autotune.search.verify import verify
 from autotune.store.dispatch import choose
 from autotune.store.entries import state_of
-from autotune.store.table import Source, Table
+from autotune.store.table import Source, Table, tables_in
 
 NAIVE = {"variant": "naive"}
 UNKNOWN = {
@@ -57,8 +58,8 @@ def test_an_unknown_entry_is_kept_skipped_and_shown(cpu, tuned, tmp_path, kind):
 def test_commands_pass_over_an_unknown_entry_and_a_later_family(cpu, tuned):
     table, _ = store(tuned, cpu, GEMM.problem(8), NAIVE)
     edit(table, lambda document: document["entries"][0]["problem"].update(dtype="float8\x1b"))
-    (later := table.path.parents[1] / "convolution").mkdir()
-    (later / "dispatch.json").write_text(table.path.read_text().replace('"gemm"', '"convolution"'))
+    (later := table.path.parents[1] / "attention").mkdir()
+    (later / "dispatch.json").write_text(table.path.read_text().replace('"gemm"', '"attention"'))
     shown = cli("show").stdout
     assert shown.count("not understood") == 2 and "\x1b" not in shown
     assert [result["result"] for result in cli_json("verify", "--device", cpu.id)["results"]] == ["unknown"]
@@ -185,3 +186,47 @@ def test_an_export_for_a_target_uses_stale_entries_and_says_so(tuned, tmp_path):
     assert choose(GEMM, target("gfx906"), GEMM.problem(32), tuned).origin == "exact"
     done = cli("export", "gemm", "--target", "gfx906", "-o", tmp_path / "export")
     assert "Stale entries (1) are exported unchecked" in done.stderr
+
+
+@pytest.mark.parametrize("family", [FAMILIES[x] for x in ("gemm", "fft", "similarity")], ids=lambda f: f.name)
+def test_format_1_opens_whole(tuned, family):
+    """The fixture is as a release wrote it. It is never edited."""
+    shutil.copytree(ROOT / "tests" / "formats" / "1", tuned)
+    (table,) = tables_in(tuned, family)
+    entries, before = table.read(), table.path.read_bytes()
+    assert len(entries) >= 3
+    assert all(state_of(table, target("h100"), entry) != "retired" for entry in entries)
+    table.change([], {})
+    assert table.path.read_bytes() == before
+
+
+def test_a_folder_of_the_first_release_is_shown_and_its_entries_are_dispatched(tuned):
+    shutil.copytree(ROOT / "tests" / "formats" / "1", tuned)
+    shown = json.loads(invoke("show", "--json"))["tables"]
+    assert {table["family"] for table in shown} == {"gemm", "fft", "similarity"}
+    for listed in shown:
+        (table,) = tables_in(tuned, family := FAMILIES[listed["family"]])
+        assert [entry["config"] for entry in listed["entries"]] == [entry.config for entry in table.read()] != []
+        for entry in table.read():
+            assert choose(family, target("h100"), entry.problem, tuned).entry == entry
+
+
+@pytest.mark.parametrize("name", ["gemm", "fft", "convolution", "similarity"])
+def test_format_1_with_the_fields_of_0_2_0_opens_whole(tuned, name):
+    """The fixture has each new field of a problem, and most variants. It is never edited."""
+    shutil.copytree(ROOT / "tests" / "formats" / "1-extended", tuned)
+    tables = tables_in(tuned, FAMILIES[name])
+    assert tables
+    for table in tables:
+        entries, before = table.read(), table.path.read_bytes()
+        assert len(entries) == len(json.loads(before)["entries"]) >= 2
+        card = target("h100")
+        assert table.device != card.key or "retired" not in [state_of(table, card, entry) for entry in entries]
+        table.change([], {})
+        assert table.path.read_bytes() == before
+
+
+def test_an_own_kernels_table_of_0_2_0_opens():
+    tables = cli_json("show", "--tuned", ROOT / "tests" / "formats" / "1-extended")["tables"]
+    ((entry,),) = [table["entries"] for table in tables if table["family"] == "transpose"]
+    assert entry["config"]["TILE"] == 16 and entry["state"] != "unknown"

@@ -1,3 +1,5 @@
+"""The parsers of sizes and of shape lists."""
+
 import pytest
 
 from autotune.commands.shape_lists import listed

@@ -61,7 +61,7 @@ def test_empty_dimensions(library, a, b):
 
 def test_output_may_overlap_an_input(library):
     a, b = integers((200, 200)), integers((200, 200), seed=1)
-    library.gemm(*map(library.put, (a, b, a)))
+    library.gemm(*map(library.put, (a, b, a)))  # Separate arrays first, so that the next call may take the fast path.
     left, right = library.put(a), library.put(b)
     assert_array_equal(library.get(library.gemm(left, right, left, beta=1)), a @ b + a)
     both = library.put(np.vstack([b, a]))

@@ -11,8 +11,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from test_commands import invoke
-from test_similarity_files import abundances, save  # noqa: F401
+from support import invoke
+from test_similarity_files import abundances
 
 import autotune
 from autotune.errors import InputError
@@ -23,7 +23,6 @@ from autotune.formats.rooting import midpoint_rooted
 from autotune.formats.trees import Tree, load_tree
 from autotune.kernels.similarity.measure import Measure
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::autotune.UntunedWarning")
 
 NEWICK = "((s__Aa_x:0.1,RS_GCF_0001.1:0.2):0.05,(C:0.15,D:0.3):0.1);"

@@ -1,10 +1,10 @@
 """Host memory outlives an interrupted call, and running out of memory is our error."""
 
-import subprocess
+import functools
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, python
 
 LIMITED = """
 import re, resource, sys
@@ -48,16 +48,13 @@ select("cpu")
 limit(2**29)
 main()
 """
+in_checkout = functools.partial(python, cwd=ROOT, timeout=240)
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, and a limit on the address space")
-
-
-def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, timeout=240)
 
 
 @pytest.mark.exhaustive
 def test_an_interrupt_at_any_line_leaves_memory_and_the_next_call_intact(cpu):
-    done = python("-m", "tests.interrupts", "--sample", "3")
+    done = in_checkout("-m", "tests.interrupts", "--sample", "3")
     assert done.stdout.endswith("\n0 faults\n"), done.stdout + done.stderr
 
 
@@ -66,7 +63,7 @@ def test_a_call_that_runs_out_of_memory_raises_our_error_and_the_next_one_works(
     (tree := tmp_path / "tree.nwk").write_text("(a:0.1,b:0.2);")
     names = "".join(f"\ts{number}" for number in range(2**14))
     (table := tmp_path / "table.tsv").write_text(f"#OTU ID{names}\na" + "\t1" * 2**14 + "\n")
-    done = python("-c", LIMITED + CALLS, table, tree)
+    done = in_checkout("-c", LIMITED + CALLS, table, tree)
     assert not done.returncode, done.stderr
 
 
@@ -74,6 +71,23 @@ def test_a_call_that_runs_out_of_memory_raises_our_error_and_the_next_one_works(
 @linux
 @pytest.mark.parametrize("command", ["bench gemm", "gemm"])
 def test_a_command_that_runs_out_of_memory_says_so(cpu, command):
-    done = python("-c", LIMITED + COMMAND, *command.split(), "--size", "20000x20000x1", "--device", "cpu")
+    done = in_checkout("-c", LIMITED + COMMAND, *command.split(), "--size", "20000x20000x1", "--device", "cpu")
     assert "autotune: out of memory" in done.stderr and "Traceback" not in done.stderr
     assert done.returncode == 2
+
+
+def test_ctrl_c_in_a_call_does_not_free_memory_under_its_kernels(cpu):
+    script = f"""
+import signal, numpy, autotune
+a, b = numpy.ones((40, 1, 128, 2000), "f"), numpy.ones((1, 40, 2000, 128), "f")
+autotune.gemm(a, b, device={cpu.id!r})
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.003)
+    while True:
+        autotune.gemm(a, b, device={cpu.id!r})
+except KeyboardInterrupt:
+    pass
+print(autotune.gemm(a[0], b[0, 0], device={cpu.id!r}).max())
+"""
+    assert in_checkout("-c", script).stdout == "2000.0\n"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from test_commands import invoke
+from support import invoke
 from test_similarity import PROBLEM, VARIANTS, matrix, random_case, random_config
 
 import autotune

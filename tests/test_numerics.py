@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import DEVICES, SMALL_TILES, integers, runnable, store
+from support import DEVICES, SMALL_TILES, integers, runnable, store, variants_for
 
 import autotune
 from autotune.backends.targets import target
@@ -13,9 +13,9 @@ M, N, K = 70, 72, 88
 CASES = [
     pytest.param((device, cls.name, *numbers), id=f"{device.backend}_{device.kind}-{cls.name}-{'-'.join(numbers)}")
     for device in DEVICES
-    for cls in GEMM.variants
+    for cls in variants_for(device)
     for numbers in runnable(cls, device)
-    if numbers[0] != "bfloat16" and (device.kind == "cpu" or not cls.name.startswith("cpu"))
+    if numbers[0] != "bfloat16"
 ]
 
 

@@ -1,4 +1,4 @@
-"""Whether to stand in for the installed library, on a described H100."""
+"""Whether to replace the installed library's product, on an H100 target that has no shipped table."""
 
 import dataclasses
 import warnings
@@ -50,7 +50,7 @@ def test_near_entries_of_either_16_bit_type_predict(tuned, dtype, speedup, ours)
     assert decision.ours == ours and decision.reason.startswith("Predicted at")
 
 
-def test_a_small_gain_does_not_carry_far(tuned):
+def test_a_small_gain_is_not_extrapolated_to_distant_sizes(tuned):
     measure(tuned, layer(4096), 1.05)
     assert decide(DEVICE, layer(8192), tuned).ours
     assert not decide(DEVICE, layer(2**15, 2**15, 2**15), tuned).ours

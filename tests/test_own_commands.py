@@ -74,13 +74,13 @@ def test_whole_kernels_and_a_template_are_exported_into_one_folder(cpu, tuned, t
     assert library.autotune_own_reduction_choose(c_int64(77), byref(choice)) == OK
     given, out, workspace = map(program.put, (x, x, np.zeros(choice.workspace_bytes, np.uint8)))
 
-    def call(name, *arguments, room=choice.workspace_bytes):
+    def call(name, *arguments, workspace_bytes=choice.workspace_bytes):
         function = getattr(library, f"autotune_own_{name}")
-        return function(program.handle, *arguments, program.at(workspace), c_size_t(room), program.queue)
+        return function(program.handle, *arguments, program.at(workspace), c_size_t(workspace_bytes), program.queue)
 
     assert call("reduction", c_int64(77), program.at(given), program.at(out)) == OK
     assert program.get(out, x)[:2].tolist() == [x[:77].sum(), 1]
-    assert call("reduction", c_int64(77), program.at(given), program.at(out), room=8) == SHORT_WORKSPACE
+    assert call("reduction", c_int64(77), program.at(given), program.at(out), workspace_bytes=8) == SHORT_WORKSPACE
     assert call("reduction", c_int64(77), program.at(given), program.at(given)) == BAD_ARGUMENT
     assert call("reduction", c_int64(77), program.at(given, 16), program.at(out)) == BAD_ARGUMENT
     assert call("__run", c_int64(100), program.at(given, 512), program.at(out)) == OK

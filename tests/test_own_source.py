@@ -1,17 +1,14 @@
 """A user's whole kernels: their source, their launches and arrays, and declaring them without a file."""
 
-import os
 import pickle
 import shutil
-import subprocess
-import sys
 import threading
 import types
 
 import numpy as np
 import pytest
 from own_kernels import OPENCL_SCALE, scale
-from support import ROOT, cli, cli_json
+from support import ROOT, cli, cli_json, run_script
 
 import autotune
 from autotune import Launch
@@ -310,8 +307,7 @@ def test_a_scripts_class_has_one_digest():
         "Kernel.one, kernel = 1, Kernel(2)\nvars(kernel).update(own_kernels.scale(reference=None, inputs={'x': 1}))\n"
         "print(family_named(kernel).digest)"
     )
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    first, second = (subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2))
+    first, second = (run_script("-c", script) for _ in range(2))
     assert first == second
 
 

@@ -65,15 +65,6 @@ def accepted(parse, inputs):
     return results
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(text):
-        (path := tmp_path / "input").write_bytes(text.encode())
-        return path
-
-    return save
-
-
 @given(st.recursive(st.text("a '(),:;[]\n", min_size=1), lambda nodes: st.lists(nodes, min_size=1), max_leaves=20))
 def test_any_tree_is_read_as_it_was_written(nested):
     parents, names = [], []
@@ -90,14 +81,14 @@ def test_any_tree_is_read_as_it_was_written(nested):
     assert read_newick("tree", written([nested])[0] + ";") == (parents, list(range(len(parents))), names)
 
 
-def test_mutated_trees(saved):
-    for tree in accepted(lambda text: load_tree(saved(text)), mutations([TREE, NEXUS], 1500)):
+def test_mutated_trees(save):
+    for tree in accepted(lambda text: load_tree(save(text)), mutations([TREE, NEXUS], 1500)):
         assert (tree.parents[:-1] > np.arange(len(tree.parents) - 1)).all() and np.isfinite(tree.lengths).all()
 
 
-def test_mutated_tables(saved):
-    tree = load_tree(saved(TREE))
-    for names, abundances in accepted(lambda text: load_samples(saved(text), tree), mutations(TABLES, 1000)):
+def test_mutated_tables(save):
+    tree = load_tree(save(TREE))
+    for names, abundances in accepted(lambda text: load_samples(save(text), tree), mutations(TABLES, 1000)):
         sums = abundances.sum(axis=1)
         assert len(set(names)) == len(sums) and (np.isclose(sums, 1) | (sums == 0)).all()
 
@@ -109,9 +100,9 @@ def test_mutated_sizes():
         assert list(points) == sorted(set(points))
 
 
-def test_mutated_shape_lists(saved):
+def test_mutated_shape_lists(save):
     text = 'm,n,k,dtype,layout,aligned,count\n1024,2.0,3,float16,"row,col",bc,7\n4,5,6,,,,\n'
-    for problems, _ in accepted(lambda text: listed("gemm", saved(text), {}), mutations([text], 500)):
+    for problems, _ in accepted(lambda text: listed("gemm", save(text), {}), mutations([text], 500)):
         assert min(min(problem.shape) for problem in problems) >= 1
 
 

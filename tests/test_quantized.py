@@ -1,19 +1,17 @@
 """`autotune.quantize`, and products with what it gives."""
 
-import csv
 import pickle
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import cli, cli_json, integers, store
+from support import cli, cli_json, integers, recorded_rows, store
 
 import autotune
 from autotune.backends.targets import target
 from autotune.commands.shape_lists import listed
 from autotune.errors import InputError, OperandTypeError
 from autotune.kernels.gemm.family import GEMM
-from autotune.runtime import record
 from autotune.store.dispatch import choose
 
 ml_dtypes = pytest.importorskip("ml_dtypes")
@@ -209,9 +207,8 @@ def test_a_recording_is_tuned_loaded_verified_and_emitted(cpu, tmp_path, monkeyp
     monkeypatch.setenv("AUTOTUNE_RECORD", str(path := tmp_path / "shapes.csv"))
     a, weights = normal(2, 160), autotune.quantize(normal(160, 24), "int4", None, True, device=cpu)
     expected = autotune.gemm(a, weights, device=cpu)
-    record._recorder(str(path))._finish()
+    (row,) = recorded_rows(path)
     monkeypatch.delenv("AUTOTUNE_RECORD")
-    (row,) = csv.DictReader(path.open())
     assert (row["quantized"], row["group"], row["zero_point"]) == ("int4", "0", "yes")
     cli("gemm", "--shapes", path, "--device", cpu.id, "--trials", 2)
     kernel = autotune.load(

@@ -15,12 +15,10 @@ import msgspec
 import numpy as np
 import pytest
 from PIL import Image
-from support import DEVICES
-from typer.testing import CliRunner
+from support import DEVICES, invoke
 
 from autotune.commands import output
 from autotune.commands.gemm import GemmCommands
-from autotune.commands.main import app
 from autotune.commands.reporting import check_outputs, present
 from autotune.errors import InputError
 from autotune.kernels.families import FAMILIES
@@ -157,10 +155,6 @@ def test_a_difference_within_the_spreads_is_noise():
     assert not Pair.of(None, Time(1.05, 0.02, ""), Time(1.0, 0.02, "")).within_noise
 
 
-def run(*arguments):
-    return CliRunner().invoke(app, ["bench", *map(str, arguments)], catch_exceptions=False).stdout
-
-
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("family", FAMILIES)
 def test_bench_compares_with_its_own_json(family, tmp_path, monkeypatch):
@@ -172,9 +166,11 @@ def test_bench_compares_with_its_own_json(family, tmp_path, monkeypatch):
     monkeypatch.setattr(type(GEMM), "libraries", lambda family, harness: [])  # CLBlast takes seconds to build
     takes(2e-3)
     earlier = tmp_path / "a <b>.json"
-    earlier.write_text(run(family, "--size", 16, "--no-naive", "--json"), encoding="utf-8-sig")
+    earlier.write_text(invoke("bench", family, "--size", 16, "--no-naive", "--json"), encoding="utf-8-sig")
     takes(1e-3)
-    document = json.loads(run(family, "--compare", earlier, "--no-naive", "--json", "--plot", tmp_path / "a.svg"))
+    document = json.loads(
+        invoke("bench", family, "--compare", earlier, "--no-naive", "--json", "--plot", tmp_path / "a.svg")
+    )
     (pair,) = document["comparison"]["results"]
     assert pair["speedup"] == 2 and pair["problem"] == document["results"][0]["problem"]
     assert any(text.startswith("a <b>.json: ") for text in texts((tmp_path / "a.svg").read_bytes()))
@@ -205,5 +201,5 @@ def test_a_file_that_cannot_be_compared_is_refused_before_timing(content, words,
     if content:
         (tmp_path / "other.json").write_bytes(content)
     with pytest.raises(InputError, match=words) as caught:
-        run("gemm", "--size", 8, "--compare", tmp_path / "other.json")
+        invoke("bench", "gemm", "--size", 8, "--compare", tmp_path / "other.json")
     assert "other.json" in str(caught.value) and "\n" not in str(caught.value)

@@ -1,16 +1,13 @@
 """Every valid config of a pass with callbacks must be correct, and the harnesses must see when one is not."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import scipy.fft
 import scipy.signal
 from fft_support import error, noise
 from signal_cases import CASES, config_for
-from support import DEVICES, under_oclgrind
+from support import DEVICES, SIMULATORS, under_oclgrind, with_fault
 
-import autotune
 from autotune.backends.discovery import open_device
 from autotune.backends.targets import target
 from autotune.errors import WrongResultError
@@ -75,9 +72,7 @@ def test_the_reference_of_a_convolution_is_the_direct_sum(mode):
 )
 def test_verification_rejects_a_planted_fault(cpu, place, right, wrong, words):
     family, problem, _ = CASES[place]
-    plan = dataclasses.replace(family.plan(cpu, problem, config_for(cpu, *CASES[place], "stockham")))
-    assert right in plan.code
-    vars(plan)["_texts"] = [[text.replace(right, wrong) for text in texts] for texts in plan._texts]
+    plan = with_fault(family.plan(cpu, problem, config_for(cpu, *CASES[place], "stockham")), right, wrong)
     with pytest.raises(WrongResultError, match=words):
         family.harness(open_device(cpu), problem).verify(plan)
 
@@ -116,9 +111,8 @@ def test_the_untuned_choice_follows_the_taps():
     )
 
 
+@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
 def test_oclgrind_finds_no_race_or_overrun():
-    if not any(device.kind == "simulator" for device in autotune.devices()):
-        pytest.skip("no Oclgrind")
     script = """
 import numpy as np, autotune
 device = next(device for device in autotune.devices() if device.kind == "simulator")

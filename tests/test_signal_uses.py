@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 import scipy.io.wavfile
 from fft_support import noise
-from support import ROOT, cli, cli_json, store
-from test_commands import invoke
-from test_fft_uses import run_script
+from support import ROOT, cli, cli_json, invoke, recorded_rows, run_script, store
 
 import autotune
 from autotune.commands.family import commands_for
@@ -51,7 +49,7 @@ def test_a_recording_names_what_ran(cpu, tmp_path, monkeypatch):
     autotune.signal.fftconvolve(x, x[:, :4], "valid", -1, **on)
     autotune.signal.stft(x, 16, 4, power=2, **on)
     autotune.fft.idct(x, n=20, **on)
-    record._recorder(str(path))._finish()
+    assert len(recorded_rows(path)) == 4
     shown = invoke("show", "convolution", "--shapes", path) + invoke("show", "fft", "--shapes", path)
     for name in (
         "50 taps 4 float32 valid batch 3 filters 3",

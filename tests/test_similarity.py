@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 from scipy import sparse
-from support import DEVICES, under_oclgrind
+from support import DEVICES, SIMULATORS, under_oclgrind, with_fault
 
 import autotune
 from autotune.backends.discovery import open_device
@@ -168,9 +168,7 @@ def test_any_config_passes_verification(device, kind):
 def test_verification_detects_one_wrong_pair(cpu, wrong, message):
     problem = SIMILARITY.problem(400)
     plan = SIMILARITY.variant(cpu, problem, {"variant": "cpu"}).plan()
-    plan.__dict__["_texts"] = [
-        [t.replace("if (row < rows && column < columns)", wrong) for t in ts] for ts in plan._texts
-    ]
+    plan = with_fault(plan, "if (row < rows && column < columns)", wrong)
     with pytest.raises(WrongResultError, match=message):
         SIMILARITY.harness(open_device(cpu), problem).verify(plan)
 
@@ -196,7 +194,7 @@ print("done")
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(all(device.kind != "simulator" for device in autotune.devices()), reason="no Oclgrind")
+@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
 def test_oclgrind_finds_no_race_or_overrun():
     assert under_oclgrind(SIMULATED) == ("done", "")
 

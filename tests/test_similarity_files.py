@@ -1,3 +1,5 @@
+"""Reading trees, abundance tables and copy numbers, and writing distance matrices."""
+
 import gzip
 import io
 import json
@@ -25,15 +27,6 @@ BIOM = {"rows": [{"id": "A_x"}, {"id": "B"}], "columns": [{"id": "S1"}, {"id": "
 ENTRIES = [[0, 0, 1.5], [1, 0, 4.5], [1, 1, 2]]
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name="file.txt"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return save
 
 
 @pytest.fixture

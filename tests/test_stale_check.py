@@ -1,3 +1,5 @@
+"""A stale entry is verified in a subprocess before its first use, and the verdict is cached."""
+
 import os
 import signal
 import subprocess
@@ -103,7 +105,7 @@ def test_without_a_subprocess_the_caller_checks(cpu, tuned, monkeypatch, started
 
 
 @pytest.mark.parametrize("trouble", ["busy", "full"])
-def test_a_subprocess_that_cannot_use_the_device_condemns_no_entry(cpu, tuned, trouble):
+def test_a_subprocess_that_cannot_use_the_device_fails_no_entry(cpu, tuned, trouble):
     store_stale(tuned, cpu, "none")
     assert origin(cpu, tuned, Troubled(trouble)) == "exact"
 

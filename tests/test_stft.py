@@ -59,7 +59,7 @@ def test_a_repeated_call_has_its_own_signal_and_window(library):
         assert error(got, theirs(torch.stft, x, 51, 7, window, return_complex=True)) < 1e-6
 
 
-def test_length_cuts_or_pads(cpu):
+def test_length_truncates_or_pads(cpu):
     spectra = stft(x := noise(64, "float32"), 16, 4, device=cpu)
     assert error(istft(spectra, 16, 4, length=10, device=cpu), x[:10]) < 1e-6
     assert not istft(spectra, 16, 4, length=100, device=cpu)[72:].any()

@@ -2,8 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
-import shutil
 import subprocess
 import sys
 import warnings
@@ -21,7 +19,7 @@ from autotune.kernels.gemm.family import GEMM
 from autotune.search.verify import verify
 from autotune.store.dispatch import choose
 from autotune.store.entries import make_entry, state_of
-from autotune.store.table import Table, tables_in
+from autotune.store.table import Table
 
 NAIVE = {"variant": "naive"}
 
@@ -158,46 +156,8 @@ def test_a_devices_name_stays_text(cpu, tuned):
     assert not {"#error", "*/", "\\"} & set(table.path.with_name(entry.source.name).read_text().split())
 
 
-each_first_family = pytest.mark.parametrize(
-    "family", [FAMILIES[x] for x in ("gemm", "fft", "similarity")], ids=lambda f: f.name
-)
-
-
-@each_first_family
-def test_format_1_opens_whole(tuned, family):
-    """The fixture is as a release wrote it. It is never edited."""
-    shutil.copytree(ROOT / "tests" / "formats" / "1", tuned)
-    (table,) = tables_in(tuned, family)
-    entries, before = table.read(), table.path.read_bytes()
-    assert len(entries) >= 3
-    assert all(state_of(table, target("h100"), entry) != "retired" for entry in entries)
-    table.change([], {})
-    assert table.path.read_bytes() == before
-
-
-@pytest.mark.parametrize("name", ["gemm", "fft", "convolution", "similarity"])
-def test_format_1_with_the_fields_of_0_2_0_opens_whole(tuned, name):
-    """The fixture has each new field of a problem, and most variants. It is never edited."""
-    shutil.copytree(ROOT / "tests" / "formats" / "1-extended", tuned)
-    tables = tables_in(tuned, FAMILIES[name])
-    assert tables
-    for table in tables:
-        entries, before = table.read(), table.path.read_bytes()
-        assert len(entries) == len(json.loads(before)["entries"]) >= 2
-        card = target("h100")
-        assert table.device != card.key or "retired" not in [state_of(table, card, entry) for entry in entries]
-        table.change([], {})
-        assert table.path.read_bytes() == before
-
-
-def test_an_own_kernels_table_of_0_2_0_opens():
-    tables = cli_json("show", "--tuned", ROOT / "tests" / "formats" / "1-extended")["tables"]
-    ((entry,),) = [table["entries"] for table in tables if table["family"] == "transpose"]
-    assert entry["config"]["TILE"] == 16 and entry["state"] != "unknown"
-
-
 @pytest.mark.parametrize("card", [target("h100"), target_in("h100", "opencl")], ids=lambda card: card.backend)
-@each_first_family
+@pytest.mark.parametrize("family", [FAMILIES[x] for x in ("gemm", "fft", "similarity")], ids=lambda f: f.name)
 def test_shipped_tables_match_the_templates(family, card):
     table = Table(ROOT / "tuned", card.key, family)
     assert table.read()

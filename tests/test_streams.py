@@ -1,5 +1,7 @@
 """Calls are ordered on the caller's stream or queue, and do not wait."""
 
+import re
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
@@ -19,7 +21,7 @@ def two_kernels(tuned, device):
     """Loads a kernel whose plan has two launches and a workspace."""
     store(tuned, device, GEMM.problem(SIZE), SMALL_TILES | {"split_k": 16})
     kernel = autotune.load("gemm", SIZE, device=device, require="exact")
-    assert "reduce_partials: 0 blocks" not in kernel.source
+    assert re.search(r"reduce_partials: [1-9]\d* blocks", kernel.source)
     return kernel
 
 

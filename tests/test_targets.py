@@ -250,6 +250,8 @@ def test_the_baseline_launch_is_predicted_to_underuse_a_dcu(tmp_path):
 def test_hopper_never_serialises_its_tensor_cores():
     """ptxas only warns when it serialises wgmma instructions."""
     device = target("h100")
-    for plan in sampled_plans(GEMM, device):
-        if "wgmma" in plan.code and compiled(device, plan.sources[-1]):
-            assert "serialized" not in nvrtc.compile_with_log(device, plan.code, "--ptxas-options=-v")[1]
+    plans = [plan for plan in sampled_plans(GEMM, device) if "wgmma" in plan.code]
+    assert plans
+    for plan in plans:
+        assert compiled(device, plan.sources[-1])
+        assert "serialized" not in nvrtc.compile_with_log(device, plan.code, "--ptxas-options=-v")[1]

@@ -1,4 +1,4 @@
-"""The OpenCL timer of a GPU, on stamps that are made up."""
+"""A GPU's OpenCL timer and the interleaving of candidates, on synthetic times."""
 
 import copy
 from dataclasses import replace
@@ -7,6 +7,7 @@ from types import SimpleNamespace as Namespace
 import pytest
 
 from autotune.backends.discovery import open_device
+from autotune.search.timing import interleave
 
 
 @pytest.mark.parametrize(
@@ -20,3 +21,14 @@ def test_stamps_are_ticks_only_from_apples_driver_on_apple_silicon(cpu, monkeypa
     stamps = (Namespace(profile=Namespace(start=tick, end=tick), wait=lambda: None) for tick in (0, 1000, 7000))
     monkeypatch.setattr("pyopencl.enqueue_fill_buffer", lambda *_, **__: next(stamps))
     assert context.make_timer(stream, lambda: None, 2)() == pytest.approx(3000e-9 * nanoseconds)
+
+
+def test_candidates_take_turns_so_that_drift_cancels():
+    calls = []
+
+    def drifting(cost):
+        return lambda: calls.append(cost) or cost * (1 + 0.05 * len(calls))
+
+    fast, slow = interleave([drifting(1.0), drifting(1.1)], 60, (3, 20))
+    assert calls[:4] == [1.0, 1.1, 1.1, 1.0]
+    assert slow.ratio(fast) == pytest.approx(1.1, rel=0.02)

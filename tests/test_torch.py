@@ -4,12 +4,11 @@ import runpy
 
 import pytest
 from support import ROOT
+from torch_support import DEVICE, torch
 
 import autotune
 
-torch = pytest.importorskip("torch")
 matmul, linear = autotune.torch.matmul, autotune.torch.linear
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CASES = [
     (matmul, torch.matmul, shapes)
     for shapes in [

@@ -1,16 +1,14 @@
 """The backend for `torch.compile`."""
 
-import csv
 import importlib
 import math
 import tomllib
 
 import pytest
-from support import ROOT
+from support import ROOT, recorded_rows
 from torch_support import DEVICE, assert_near, epilogues, randn, runners, torch, vendor_products
 
 import autotune
-from autotune.runtime import record
 from autotune.store.offload import Decision
 
 pytestmark = pytest.mark.usefixtures("offloaded")
@@ -159,7 +157,7 @@ def test_the_bias_of_a_gate_is_kept_after_a_product_that_ignores_its_addend(inte
     assert [product.parts for product in calls(*interpreted)] == [2]
 
 
-def test_a_tower_of_powers_is_not_written_out(interpreted):
+def test_repeated_squaring_does_not_expand_exponentially(interpreted):
     def function(x, w):
         z = (x @ w).tanh()
         for _ in range(30):
@@ -252,8 +250,7 @@ def test_declined_products_are_recorded_each_time_that_they_run(interpreted, mon
     compiled = check(Block(), x := randn(2, 5, 16))
     with torch.no_grad():
         compiled(x)
-    record._recorder(str(path))._finish()
-    rows = {(row["n"], row["activation"], row["weights"], row["count"]) for row in csv.DictReader(path.open())}
+    rows = {(row["n"], row["activation"], row["weights"], row["count"]) for row in recorded_rows(path)}
     assert rows == {("64", "", "yes", "2"), ("48", "swiglu", "yes", "2")}
 
 

@@ -1,15 +1,14 @@
 """Swapped layers."""
 
 import copy
-import csv
 import pickle
 import warnings
 
 import pytest
+from support import recorded_rows
 from torch_support import DEVICE, assert_near, randn, runners, torch, vendor_products
 
 import autotune
-from autotune.runtime import record
 from autotune.store.offload import Decision
 
 pytestmark = pytest.mark.usefixtures("offloaded")
@@ -149,8 +148,7 @@ def test_a_recording_has_the_declined_products_of_both_passes(monkeypatch, tmp_p
     model = swap_linears(network()[0])
     for _ in range(3):
         model(randn(5, 7).requires_grad_()).square().sum().backward()
-    record._recorder(str(path))._finish()
-    rows = {tuple(map(row.get, ("m", "n", "k", "weights", "count"))) for row in csv.DictReader(path.open())}
+    rows = {tuple(map(row.get, ("m", "n", "k", "weights", "count"))) for row in recorded_rows(path)}
     assert rows == {("5", "33", "7", "yes", "3"), ("5", "7", "33", "yes", "3"), ("33", "7", "5", "", "3")}
 
 

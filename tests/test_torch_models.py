@@ -1,11 +1,9 @@
 """Small transformers models with random weights, through both routes, forced onto our kernels."""
 
 import json
-import subprocess
-import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, run_script
 from torch_support import DEVICE, assert_near, epilogues, randn, runners, torch, vendor_products
 
 import autotune
@@ -65,8 +63,8 @@ def test_compiled(name, interpreted):
 @pytest.mark.exhaustive
 def test_the_benchmark(tmp_path):
     """It also takes a model in bfloat16 through Inductor's generated code."""
-    command = [sys.executable, ROOT / "benchmarks/models.py", "--tiny", "eager-gpt2-small", "token-*"]
-    subprocess.run([*command, "--seconds", "0", "--json", path := tmp_path / "rows.json"], check=True)
+    command = ROOT / "benchmarks/models.py", "--tiny", "eager-gpt2-small", "token-*"
+    run_script(*command, "--seconds", "0", "--json", path := tmp_path / "rows.json")
     rows = json.loads(path.read_text())
     sides = {name: list(row["seconds"]) for name, row in rows.items()}
     assert sides == {"eager-gpt2-small": ["eager", "autotune"], "token-llama-one": ["eager", "inductor", "autotune"]}

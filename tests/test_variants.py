@@ -1,14 +1,11 @@
 """Any valid config of any variant is right on any shape: not only the winners."""
 
-import os
-import subprocess
-import sys
+import re
 
 import pytest
 from hypothesis import assume, given, settings, strategies as st
-from support import DEVICES, ROOT, random_config, runnable
+from support import DETECT_RACES, DEVICES, SIMULATORS, python, random_config, runnable, variants_for
 
-import autotune
 from autotune.backends.discovery import open_device
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
@@ -16,9 +13,8 @@ from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
 CASES = [
     pytest.param(device, cls, *numbers, id=f"{device.backend}_{device.kind}-{cls.name}-{'-'.join(numbers)}")
     for device in DEVICES
-    for cls in GEMM.variants
+    for cls in variants_for(device)
     for numbers in runnable(cls, device)
-    if device.kind == "cpu" or not cls.name.startswith("cpu")
 ]
 SIDE = st.integers(1, 9) | st.integers(1, 300) | st.sampled_from([8, 64, 128, 136, 256])
 SHAPES = st.lists(st.tuples(SIDE, SIDE, SIDE | st.integers(1000, 2500), st.integers(1, 3)), min_size=4, max_size=4)
@@ -48,7 +44,7 @@ def test_split_k_and_stream_k_give_the_same_bits_every_run(device, stream_k):
     problem = GEMM.problem((40, 24, 3000))
     config = {"variant": "tiled", "tile_m": 48, "tile_n": 16, "thread_m": 2, "thread_n": 2, "resident": 4}
     plan = GEMM.plan(device, problem, config | {"split_k": 16, "stream_k": stream_k})
-    assert "reduce_partials: 0 blocks" not in plan.listing(problem.sizes)
+    assert re.search(r"reduce_partials: [1-9]\d* blocks", plan.listing(problem.sizes))
     harness = GEMM.harness(open_device(device), problem)
     launch, results = harness.launcher(plan), set()
     for _ in range(5):
@@ -76,12 +72,10 @@ for cls in [cls for cls in GEMM.variants if cls.name == name]:
             GEMM.harness(open_device(device), problem).verify(GEMM.plan(device, problem, config))
 print("done")
 """
-SIMULATORS = [device for device in autotune.devices() if device.kind == "simulator"]
 
 
 def simulate(name):
-    environment = os.environ | {"OCLGRIND_DATA_RACES": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    done = subprocess.run([sys.executable, "-c", SIMULATED, name], env=environment, capture_output=True, text=True)
+    done = python("-c", SIMULATED, name, variables=DETECT_RACES)
     assert done.stdout.strip().endswith("done"), done.stderr
     return done.stderr
 
