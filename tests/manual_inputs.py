@@ -1,6 +1,5 @@
 """The files and the variables that the manual's examples take for granted."""
 
-import functools
 import io
 import shutil
 import types
@@ -42,10 +41,10 @@ def write_files():
     files |= {
         name: f"#OTU ID\t{name[-5]}\na\t1\nc\t2\n".encode() for name in ("profiles/x.txt", "profiles/y.txt", "new.tsv")
     }
-    files |= {name: (ROOT / "examples" / name).read_bytes() for name in ("transpose.cl", "blas/solve.f90")}
+    files["transpose.cl"] = (ROOT / "examples/transpose.cl").read_bytes()
     files |= {"kernel.py": (ROOT / "examples/transpose.py").read_bytes(), "solver.c": SOLVER.encode()}
     for name, content in files.items():
-        Path(name.removeprefix("blas/")).write_bytes(content)
+        Path(name).write_bytes(content)
 
 
 def _llama():
@@ -54,53 +53,32 @@ def _llama():
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=32, **sizes))
 
 
+def _quantized_models():
+    modules = {name: pytest.importorskip(name) for name in ("torch", "accelerate", "transformers")}
+    pytest.importorskip("autotune.torch").quantize(_llama(), "int4").save_pretrained("saved")
+    classes = {name: getattr(modules["transformers"], name) for name in ("AutoConfig", "AutoModelForCausalLM")}
+    hub = {"huggingface_hub": types.SimpleNamespace(snapshot_download=str), "name": "saved"}
+    return modules | classes | hub | {"model": _llama(), "other_model": _llama(), "folder": "saved", "device": "cpu"}
+
+
 def variables(page):
-    """Yields the variables that each of a page's Python blocks needs, beside those that earlier blocks left."""
+    """Gives the variables that a page's Python blocks start with. A first page's opening example needs none."""
     square = random(64, 64)
-    common = dict.fromkeys(["a", "b", "x", "w"], square) | {"bias": square[0], "taps": square[:1, :5]}
-    common |= {"autotune": autotune, "np": np}
+    common = {name: square.copy() for name in ("a", "b", "x", "w")}
+    common |= {"bias": square[0], "taps": square[:1, :5], "autotune": autotune, "np": np}
     match page:
-        case "epilogues":
-            yield (
-                common
-                | {"x": square.copy(), "gate_and_up": random(128, 64), "down": square, "gamma": 1e-9}
-                | dict.fromkeys(["xx", "yy"], square[0])
-            )
-            yield dict.fromkeys(["a16", "b16"], square.astype("float16"))
-            bfloat16 = functools.partial(random, dtype=pytest.importorskip("ml_dtypes").bfloat16)
-            yield {"x": bfloat16(4096, 768), "w": bfloat16(3072, 768), "bias": bfloat16(3072)}
-        case "fft":
-            scipy = pytest.importorskip("scipy")
-            yield common | {"scipy": scipy, "x": random(64, 44100), "out": np.empty((64, 22051), "complex64")}
+        case "README":
+            return common
         case "gemm":
-            yield common | dict.fromkeys("ab", square * 1j)
-        case "loading":
-            halves = {name: square.astype("float16") for name in ("a", "b", "out")}
-            yield halves | dict.fromkeys("mnk", 64)
+            layers = {"gate_and_up": random(128, 64), "down": square, "xx": square[0], "yy": square[0], "gamma": 1e-9}
+            halves = dict.fromkeys(["a16", "b16"], square.astype("float16"))
+            return common | layers | halves | dict.fromkeys("uv", square * 1j)
         case "own-kernel":
-            yield {}
-            yield {"x": random(1024, 2048)}
-            yield {"text": Path("transpose.cl").read_text(), "pandas": pytest.importorskip("pandas")}
+            text = Path("transpose.cl").read_text()
+            return {"x": random(1024, 2048), "text": text, "pandas": pytest.importorskip("pandas")}
         case "pytorch":
-            torch = pytest.importorskip("torch")
-            yield {"torch": torch, "model": torch.nn.Linear(64, 64), "x": torch.ones(4, 64)}
-        case "quantized-models":
-            modules = {name: pytest.importorskip(name) for name in ("torch", "accelerate", "transformers")}
-            pytest.importorskip("autotune.torch").quantize(_llama(), "int4").save_pretrained("saved")
-            yield {"model": _llama(), "other_model": _llama(), "folder": "saved"}
-            classes = {name: getattr(modules["transformers"], name) for name in ("AutoConfig", "AutoModelForCausalLM")}
-            hub = types.SimpleNamespace(snapshot_download=str)
-            yield modules | classes | {"huggingface_hub": hub, "name": "saved", "device": "cpu"}
+            pytest.importorskip("torch")
         case "quantized":
-            yield (
-                common
-                | dict.fromkeys(["a8", "b8"], square.astype("int8"))
-                | {"rows": square[:, :1], "columns": square[:1]}
-            )
-        case "signals":
-            yield {"x": random(64, 480000), "taps": random(1, 255), "hann": np.hanning(400)}
-        case "similarity":
-            yield common | {"table": "table.biom", "new": "new.tsv", "collection": "collection.biom"}
-            yield {}
-        case _:
-            yield common
+            scales = {"rows": square[:, :1], "columns": square[:1]}
+            return common | scales | dict.fromkeys(["a8", "b8"], square.astype("int8")) | _quantized_models()
+    return {}

@@ -17,7 +17,7 @@ from support import CLI, ROOT
 
 import autotune
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^(<!-- Not run: [^\n]+ -->\n)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SHORTENED = f"""
 autotune() {{
@@ -28,6 +28,11 @@ autotune() {{
   {shlex.join(CLI)} "$@"
 }}
 """
+
+
+def page_id(page):
+    """Gives "README", "gemm" or "benchmarks/gemm"."""
+    return page.relative_to(ROOT).with_suffix("").as_posix().removeprefix("docs/")
 
 
 def runnable_blocks(page):
@@ -59,24 +64,23 @@ def build_with_cmake(text):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES)), ids=page_id)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     if any(device.kind == "gpu" for device in autotune.devices()):
         pytest.skip("the examples would run on the GPU")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(autotune, "tune", functools.partial(autotune.tune, trials=1))
     write_files()
-    names, given = {}, variables(page.stem)
+    names = variables(page_id(page))
 
     def python(text):
-        names.update(next(given))
         exec(compile(text, page.name, "exec"), names)
 
     for language, text in runnable_blocks(page):
         {"sh": shell, "python": python, "c": compile_c, "cmake": build_with_cmake}[language](text)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
         target = page.parent / path if path else page

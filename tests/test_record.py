@@ -58,7 +58,7 @@ def test_processes_record_at_once_and_the_commands_tune_it(cpu, tmp_path):
 def test_the_example_records_what_the_manual_shows(cpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_script(ROOT / "examples/record.py")
-    assert (tmp_path / "shapes.csv").read_text() in (ROOT / "docs/recording.md").read_text()
+    assert (tmp_path / "shapes.csv").read_text() in (ROOT / "docs/tuning.md").read_text()
 
 
 def test_a_killed_process_loses_no_problem(cpu, tmp_path):

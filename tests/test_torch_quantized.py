@@ -41,7 +41,7 @@ def act_order_layer():
 
 
 def documented_weight(state, group):
-    """Reads a `state_dict` as docs/quantized-models.md says."""
+    """Reads a `state_dict` as docs/quantized.md says."""
     values, zeros = state["values"], 0
     if values.dtype == torch.uint8:
         values, zeros = torch.stack([values % 16, values // 16], -1).flatten(1)[:, :K], 8

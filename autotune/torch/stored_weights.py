@@ -1,6 +1,6 @@
 """The stored layout of a quantized layer's weights, and its conversion to and from the kernels' layout.
 
-The stored layout is a file format, which docs/quantized-models.md describes. The kernels' layout may change.
+The stored layout is a file format, which docs/quantized.md describes. The kernels' layout may change.
 """
 
 from typing import NamedTuple, Self
