@@ -11,7 +11,7 @@ from pathlib import Path
 from fft_suite import SETS
 from gemm_report import Result, ratio, table
 
-PAGE = Path(__file__).parent.parent / "docs" / "fft-benchmarks.md"
+PAGE = Path(__file__).parent.parent / "docs/benchmarks/fft.md"
 BEGIN = "<!-- Written by benchmarks/fft_report.py -->"
 
 

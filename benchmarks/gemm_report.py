@@ -1,4 +1,4 @@
-"""Rewrite the tables and the chart of docs/benchmarks.md: `python benchmarks/gemm_report.py RESULTS`.
+"""Rewrite the tables and the chart of docs/benchmarks/gemm.md: `python benchmarks/gemm_report.py RESULTS`.
 
 RESULTS is the folder that gemm_suite.py filled.
 """
@@ -13,7 +13,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 from gemm_suite import SETS
 
-PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+PAGE = Path(__file__).parent.parent / "docs/benchmarks/gemm.md"
 BEGIN, END = "<!-- Written by benchmarks/gemm_report.py -->", "<!-- End of what it writes -->"
 Result = dict[str, Any]
 
@@ -80,7 +80,7 @@ def draw(cliffs: dict[str, list[Result]]) -> None:
     for axes in grid[:, 0]:
         axes.set_ylim(bottom=0)
     grid[0, 0].legend(loc="lower left")
-    figure.savefig(PAGE.parent / "charts/cliff.png", dpi=90)
+    figure.savefig(PAGE.parent / "../charts/cliff.png", dpi=90)
 
 
 def main(folder: Path) -> None:
@@ -95,7 +95,7 @@ def main(folder: Path) -> None:
             ["set", "sizes", "peer", "geometric mean", "worst", "tuning, s a size"],
             (summary_row(name, *run) for name, run in runs.items()),
         ),
-        "## The cliff\n\n![Throughput as one side moves through 992 to 1088](charts/cliff.png)\n",
+        "## The cliff\n\n![Throughput as one side moves through 992 to 1088](../charts/cliff.png)\n",
         table(
             ["set", "sizes tuned", "the faster at 1024³, TFLOP/s", "we keep", "at", "cuBLAS keeps"],
             (cliff_row(name, document["results"], tuning) for name, (document, tuning) in cliffs.items()),

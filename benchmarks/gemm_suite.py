@@ -1,8 +1,8 @@
 """Tune and time the published GEMM sets: `python benchmarks/gemm_suite.py RESULTS [SET...]`.
 
 Each set is one `autotune gemm` and one `autotune bench gemm`, whose JSON goes to the folder RESULTS. Winners go to
-$AUTOTUNE_TUNED. The DeepBench set reads the shape list that $DEEPBENCH_SAMPLE names. A cliff set must come first
-of its dtype, so that dispatch has only the shipped table and the sizes that the set tuned.
+$AUTOTUNE_TUNED. The DeepBench set reads its shapes from $AUTOTUNE_TEST_DATA. A cliff set must come first of its dtype,
+so that dispatch has only the shipped table and the sizes that the set tuned.
 """
 
 import contextlib
@@ -39,7 +39,7 @@ SETS = {
     "cliff-float16": Set(f"--dtype float16 --size {CLIFF_TUNED}", 24, f"--dtype float16 --size {CLIFF}"),
     "cliff-float64": Set(f"--dtype float64 --size {CLIFF_TUNED},{HALF_SECTOR}", 28, f"--dtype float64 --size {CLIFF}"),
     "sweep-float32": Set(f"--size {SWEEP}", 80),
-    "deepbench-float32": Set(f"--shapes {os.environ.get('DEEPBENCH_SAMPLE')}", 190),
+    "deepbench-float32": Set("--shapes {deepbench}", 190),
     "split-float32": Set("--precision split --size 2048,4096,4097,8192", 20),
     "sweep-float16": Set(f"--dtype float16 --size {SWEEP}", 62),
     "square-bfloat16": Set("--dtype bfloat16 --size 4096", 6),
@@ -53,6 +53,13 @@ SETS = {
 }
 
 
+def deepbench_sample(results: Path) -> Path:
+    """Writes every sixth shape of DeepBench to a file."""
+    header, *shapes = Path(os.environ["AUTOTUNE_TEST_DATA"], "shapes/deepbench_gemm.csv").read_text().splitlines()
+    (path := results / "deepbench.csv").write_text("\n".join([header, *shapes[::6], ""]))
+    return path
+
+
 def run(command: str, path: Path) -> None:
     with path.open("w") as file, contextlib.redirect_stdout(file):
         app([*command.split(), "--json"], standalone_mode=False)
@@ -62,6 +69,8 @@ def main(results: Path, names: list[str]) -> None:
     results.mkdir(parents=True, exist_ok=True)
     for name in names or [name for name in SETS if not name.startswith("cpu")]:
         options, budget, timed = SETS[name]
+        if "{deepbench}" in options:
+            options = options.format(deepbench=deepbench_sample(results))
         run(f"gemm {options} --budget {budget}", results / f"{name}.tuning.json")
         run(f"bench gemm {timed or options} --no-naive", results / f"{name}.json")
 

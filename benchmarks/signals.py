@@ -19,6 +19,7 @@ import numpy as np
 import autotune
 from autotune.backends.device import Device
 from autotune.backends.discovery import select
+from autotune.kernels.families import FAMILIES
 from autotune.kernels.fft.convolution.family import CONVOLUTION
 from autotune.kernels.fft.convolution.problem import ConvolutionProblem
 from autotune.kernels.fft.family import FFT
@@ -117,7 +118,7 @@ def against_cuda(device: Device, problem: Any, *_: int) -> tuple[float, str, flo
 
 
 def family_of(problem: Any) -> Any:
-    return CONVOLUTION if isinstance(problem, ConvolutionProblem) else FFT
+    return next(family for family in FAMILIES.values() if type(problem) is family.problem_type)
 
 
 def extra_memory(device: Device, problem: ConvolutionProblem) -> float:

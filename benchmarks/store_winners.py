@@ -6,7 +6,6 @@ Each layer's fastest configs in the recorded timings are verified and timed agai
 import argparse
 from pathlib import Path
 
-import layer_shapes
 from choose_table import store
 from timings import H100_NARROW_TIMINGS, read_timings
 
@@ -21,8 +20,7 @@ def main() -> None:
     parser.add_argument("timings", nargs="?", type=Path, default=H100_NARROW_TIMINGS)
     parser.add_argument("--device")
     options = parser.parse_args()
-    layers, shapes = set(layer_shapes.narrow()), read_timings(options.timings)
-    finalists = {shape.problem: shape.fastest(FINALISTS) for shape in shapes if shape.problem in layers}
+    finalists = {shape.problem: shape.fastest(FINALISTS) for shape in read_timings(options.timings)}
     store(options.folder, select(options.device), finalists)
 
 

@@ -2,8 +2,8 @@
 
 `timings.json.gz` has an H100's microseconds for about a hundred configs on each of 1,461 shapes, most with sides that
 are uniform in their logarithm from 16 to 8192, and for about twenty on each of 547 others, most from `layer_shapes.py`.
-`narrow_timings.json.gz` has about forty on each of its layers in eight bits and fewer, and on eight other layers of
-int4. It has no library's times.
+`narrow_timings.json.gz` has about forty on each of its layers in eight bits and fewer, and on 44 other layers of
+int4 with up to eight rows. It has no library's times.
 """
 
 import gzip

@@ -5,10 +5,10 @@ doubles and of forked pools are left out. A test that passes must have run one o
 """
 
 import sys
+from importlib import import_module
 
 import pytest
 import scipy.fft
-from scipy.fft._pocketfft import realtransforms
 
 import autotune
 from autotune.runtime.adapter import ArrayAdapter
@@ -53,7 +53,7 @@ def pytest_terminal_summary(terminalreporter):
 def main(suite, *options):
     if suite == "definitions":  # These tests call SciPy's own code by name, so they get the functions that dispatch.
         for name in ("dct", "idct", "dst", "idst", "dctn", "idctn", "dstn", "idstn"):
-            setattr(realtransforms, name, getattr(scipy.fft, name))
+            setattr(import_module("scipy.fft._pocketfft.realtransforms"), name, getattr(scipy.fft, name))
     chosen = ["--pyargs", SUITES[suite], "-k", LEFT_OUT, "-q", "-p", "no:cacheprovider"]
     return pytest.main([*chosen, *options], plugins=[sys.modules[__name__]])
 

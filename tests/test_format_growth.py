@@ -202,7 +202,7 @@ def test_format_1_opens_whole(tuned, family):
 
 def test_a_folder_of_the_first_release_is_shown_and_its_entries_are_dispatched(tuned):
     shutil.copytree(ROOT / "tests" / "formats" / "1", tuned)
-    shown = json.loads(invoke("show", "--json"))["tables"]
+    shown = [table for table in json.loads(invoke("show", "--json"))["tables"] if str(tuned) in table["path"]]
     assert {table["family"] for table in shown} == {"gemm", "fft", "similarity"}
     for listed in shown:
         (table,) = tables_in(tuned, family := FAMILIES[listed["family"]])

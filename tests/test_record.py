@@ -6,8 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, cli, cli_json
-from test_fft_uses import run_script
+from support import ROOT, cli, cli_json, run_script
 
 from autotune.backends.targets import target
 from autotune.commands.gemm import GemmCommands

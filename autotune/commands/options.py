@@ -117,7 +117,7 @@ class ProblemOptions(NamedTuple):
     root: Annotated[str | None, Option(help="midpoint roots the tree halfway along its longest path.")] = None
     copy_numbers: Annotated[Path | None, Option(help="A table of id and count to divide by.")] = None
     normalize: Annotated[
-        str | None, Option(help="What sums to 100: mapped (features on the tree; the default) or all.")
+        str | None, Option(help="What sums to 1: mapped (features on the tree; the default) or all.")
     ] = None
     long_branches: Annotated[
         str | None, Option(help="Above a length of 1: floor (pass on 1e-5; the default) or raw.")

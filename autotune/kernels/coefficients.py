@@ -214,24 +214,25 @@ class WeightOnly:
 class WeightOnlyMma:
     """Fitted to the H100's `benchmarks/narrow_timings.json.gz`."""
 
-    decode = 21.8  # an SM's cycles to decode two of a warp's columns for 128 of K
-    mma = 3.95  # and to multiply them by eight rows
-    group = 1.75  # added to that for each group
-    a_byte = 0.026  # cycles for a byte of A
-    partial_sum = 0.295  # cycles for an element of a warp's partial sums
-    memory_wait = 0.0749  # latencies until a warp's next 128 of K arrive
-    input_wait = 0.292  # latencies until its scales and A arrive
-    uneven = 0.604  # weight of the blocks that the busiest SM has beyond the mean
-    stage = 16.8  # cycles for a warp to set up a stage
-    crowded = 0.71  # launches added where the SMs are full, and the next kernel finds no room
-    first_wait = 0.0266  # latencies before the first and after the last
-    lone_issue = 8.93  # factor on the cycles of a warp that runs alone
-    memory = 0.989  # factor on the time of the memory traffic
-    memory_overlap = 0.424  # how much of the shorter of arithmetic and memory traffic shows
+    decode = 20.8  # an SM's cycles to decode two of a warp's columns for 128 of K
+    mma = 4.22  # and to multiply them by eight rows
+    group = 1.8  # added to that for each group
+    a_byte = 0.0257  # cycles for a byte of A
+    partial_sum = 0.241  # cycles for an element of a warp's partial sums
+    memory_wait = 0.0995  # latencies until a warp's next 128 of K arrive
+    input_wait = 0.297  # latencies until its scales and A arrive
+    uneven = 0.597  # weight of the blocks that the busiest SM has beyond the mean
+    stage = 21.6  # cycles for a warp to set up a stage
+    crowded = 0.805  # launches added where the SMs are full, and the next kernel finds no room
+    first_wait = 0.0255  # latencies before the first and after the last
+    lone_issue = 8.77  # factor on the cycles of a warp that runs alone
+    memory = 0.814  # factor on the time of the memory traffic
+    memory_overlap = 0.586  # how much of the shorter of arithmetic and memory traffic shows
     launch = 1.5  # launches, without PDL
-    pdl_launch = 0.728  # and with it
-    prefetch_gain = 0.193  # the share of that which the longest prefetch saves
-    half_prefetch = 1040.0  # the K of a prefetch that saves half as much
+    pdl_launch = 0.623  # and with it
+    prefetch_gain = 0.182  # the share of that which the longest prefetch saves
+    half_prefetch = 498.0  # the K of a prefetch that saves half as much
+    long_prefetch = 0.0815  # launches added for each 1024 of K prefetched, which delays the preceding kernel
 
 
 class WeightOnlyWgmma:

@@ -107,7 +107,8 @@ class Caller:
             try:
                 out = allocate(call.a)
             except TypeError:
-                raise OperandTypeError(f"{adapter.library} has no {out_dtype}") from None
+                hint = "; import ml_dtypes, which adds it" if adapter.library == "NumPy" else ""
+                raise OperandTypeError(f"{adapter.library} has no {out_dtype}{hint}") from None
         if 0 in shapes.result:
             return out
 

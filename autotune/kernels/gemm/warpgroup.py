@@ -134,9 +134,9 @@ class WarpgroupVariant(TensorCoreVariant):
         return self.block_scale_bytes * (self.smem_k // BLOCK) if self.stages_scales else 0
 
     @property
-    def release_threads(self) -> int:
-        """So many consumer threads release a stage together. `wgmma` ends for a whole warpgroup, but no load does."""
-        return 32 if self.stages_scales else WARPGROUP
+    def releasing_threads(self) -> int:
+        """The threads of a warpgroup that release a stage. `wgmma` ends for all at once, but their loads do not."""
+        return WARPGROUP if self.stages_scales else 1
 
     def oriented(self, shape: Shape) -> Shape:
         return shape._replace(m=shape.n, n=shape.m) if self.transposed else shape

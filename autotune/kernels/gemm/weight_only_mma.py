@@ -65,9 +65,7 @@ class WeightOnlyMma(GpuQuantizedRows):
         arrays = 1 + self.problem.zero_point
         inputs = self.thread_n * self.groups * arrays + 2 * self.tile_m
         accumulators = self.tile_m * (self.thread_n + 2) // 4
-        return (
-            inputs + accumulators + self.thread_n * (self.problem.scheme.bits + 2 + 2 * arrays) + self.tile_m // 4 + 28
-        )
+        return inputs + accumulators + self.thread_n * (self.problem.scheme.bits + 2 + 2 * arrays) + self.tile_m + 6
 
     def why_unsupported(self) -> str | None:
         if "mma" not in self.device.features:
@@ -124,7 +122,7 @@ class WeightOnlyMma(GpuQuantizedRows):
         memory = Cost.memory * self.memory_seconds(shape)
         prefetched = self.prefetch / (self.prefetch + Cost.half_prefetch)
         launch = where(self.early_start, Cost.pdl_launch * (1 - Cost.prefetch_gain * prefetched), Cost.launch)
-        launch = launch + Cost.crowded * minimum(1, per_sm / held)
+        launch = launch + Cost.crowded * minimum(1, per_sm / held) + Cost.long_prefetch * self.prefetch / _PREFETCH
         return launch * Gpu.launch_seconds + maximum(compute, memory) + Cost.memory_overlap * minimum(compute, memory)
 
     def plan(self) -> Plan:
