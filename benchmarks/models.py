@@ -1,6 +1,6 @@
 """Whole models beside PyTorch: `python benchmarks/models.py`. It needs transformers, and uses random weights.
 
-A row is one model, size and mode, such as `compiled-bert-large`. Every row has its own process. They all build and
+A row is one model, size and mode, such as `compiled-bert-large`. Every row has its own process. Up to ten build and
 compile at once; then, while the others wait, each in turn times its sides in alternation.
 
     eager     wall time after `swap_linears`
@@ -19,7 +19,9 @@ import collections
 import contextlib
 import copy
 import fnmatch
+import itertools
 import json
+import math
 import multiprocessing.connection
 import os
 import re
@@ -32,6 +34,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 FOUR = ("bert", "gpt2", "vit", "llama")
+AT_ONCE = 10  # rows, whose models must fit the card together
 ROWS = [
     *(f"{mode}-{model}-{size}" for mode in ("eager", "compiled") for model in FOUR for size in ("small", "large")),
     "token-llama-one",
@@ -395,9 +398,10 @@ def main(arguments=None):
     names = [name for name in chosen if not any(fnmatch.fnmatch(name, pattern) for pattern in options.skip)]
     if not names:
         parser.error(f"no row matches; the rows are {' '.join(ROWS)}")
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, os.cpu_count() // len(names))))
-    rows = {}
-    for name, row in run_rows(names, options):
+    count = math.ceil(len(names) / AT_ONCE)
+    batches, rows = [names[first::count] for first in range(count)], {}  # Each has a share of the large rows.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, os.cpu_count() // len(batches[0]))))
+    for name, row in itertools.chain.from_iterable(run_rows(batch, options) for batch in batches):
         show(name, rows.setdefault(name, row))
         if options.json:
             options.json.write_text(json.dumps(rows, indent=1))

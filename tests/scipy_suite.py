@@ -6,6 +6,7 @@ doubles and of forked pools are left out. A test that passes must have run one o
 
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 import scipy.fft
@@ -13,10 +14,11 @@ import scipy.fft
 import autotune
 from autotune.runtime.adapter import ArrayAdapter
 
+NATIVE = "scipy.fft._pocketfft" if find_spec("scipy.fft._pocketfft") else "scipy.fft._duccfft"  # as SciPy names it
 SUITES = {
     "basic": "scipy.fft.tests.test_basic",
     "real": "scipy.fft.tests.test_real_transforms",
-    "definitions": "scipy.fft._pocketfft.tests.test_real_transforms",
+    "definitions": f"{NATIVE}.tests.test_real_transforms",
     "fftconvolve": "scipy.signal.tests.test_signaltools::TestFFTConvolve",
 }
 NO_WORK = ("test_fft_n", "test_empty", "test_zero_rank", "test_axes_and_shape")
@@ -53,7 +55,7 @@ def pytest_terminal_summary(terminalreporter):
 def main(suite, *options):
     if suite == "definitions":  # These tests call SciPy's own code by name, so they get the functions that dispatch.
         for name in ("dct", "idct", "dst", "idst", "dctn", "idctn", "dstn", "idstn"):
-            setattr(import_module("scipy.fft._pocketfft.realtransforms"), name, getattr(scipy.fft, name))
+            setattr(import_module(f"{NATIVE}.realtransforms"), name, getattr(scipy.fft, name))
     chosen = ["--pyargs", SUITES[suite], "-k", LEFT_OUT, "-q", "-p", "no:cacheprovider"]
     return pytest.main([*chosen, *options], plugins=[sys.modules[__name__]])
 

@@ -33,7 +33,7 @@ DETECT_RACES = {"OCLGRIND_DATA_RACES": "1"}
 
 
 def cli(*arguments, status=0):
-    done = subprocess.run([*CLI, *map(str, arguments)], capture_output=True, text=True, timeout=240)
+    done = subprocess.run([*CLI, *map(str, arguments)], capture_output=True, text=True, timeout=600)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done

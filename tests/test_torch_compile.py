@@ -128,7 +128,7 @@ def merged_gate(x, w, bias):
         # A residual costs nothing in the norm's kernel.
         (lambda x, w, r: F.layer_norm(x @ w + r, [12]), [(2, 5, 8), (8, 12), (2, 5, 12)], ""),
         # A cast that is there to round ends an epilogue, and is not skipped for an operand.
-        (lambda x, w: (z := x @ w) - z.bfloat16(), [(5, 8), (8, 12)], ""),
+        (lambda x, w: (z := x @ w) + z.bfloat16(), [(5, 8), (8, 12)], ""),
         (lambda x, w, r: (x @ w).relu() * r.bfloat16(), [(5, 8), (8, 12), (12,)], ""),
         # The product is needed too.
         (lambda x, w: (z := x @ w, z.relu()), [(5, 8), (8, 12)], ""),

@@ -244,7 +244,9 @@ class Gated(nn.Module):
 @torch.no_grad()
 def test_the_backend_fuses_a_gate_and_a_residual(joined, scheme, interpreted):
     model, x = quantize(Gated(joined), **scheme), randn(2, 3, K)
-    assert_near(torch.compile(model, backend="autotune", fullgraph=True)(x), model(x))
+    # Either side may run Hopper's float8 instruction, which keeps 13 bits of a sum. The next layer rounds to float8.
+    tolerance = 2**-8 if "activations" in scheme and DEVICE == "cuda" else 1e-5
+    assert_near(torch.compile(model, backend="autotune", fullgraph=True)(x), model(x), tolerance)
     (graph,) = interpreted
     calls = [node.target for node in graph.nodes if node.op == "call_function"]
     assert [call for call in calls if not getattr(call, "is_view", False)] == [torch.ops.autotune.product.default] * 2

@@ -124,6 +124,7 @@ def flatten(values: Sequence[Number]) -> tuple[tuple[Step, ...], tuple[int, ...]
         return indices[value]
 
     results = tuple(map(index, values))
+    indices.clear()  # `index` refers to itself, so the expressions would otherwise wait for the garbage collector.
     return tuple(steps), results, tuple(constants)
 
 

@@ -21,9 +21,9 @@ from msgspec.structs import replace
 
 from autotune.backends.device import Device
 from autotune.errors import InputError
-from autotune.kernels.expr import Number, formula, maximum
+from autotune.kernels.expr import Formula, Number, formula, maximum
 from autotune.kernels.family import Family
-from autotune.kernels.space import Config, Value, fingerprint
+from autotune.kernels.space import Config, Value, Variant, fingerprint
 from autotune.store.cards import Borrowed
 from autotune.store.table import Entry
 
@@ -51,9 +51,13 @@ def predicted(seconds: Number, scale: Number, remoteness: Number) -> Number:
 
 
 class Candidate:
-    def __init__(self, config: Config, seconds: Number) -> None:
-        self.config = config
-        self.estimate = formula(seconds)  # the cost model, as a function of the sizes
+    def __init__(self, config: Config, variant: Variant) -> None:
+        self.config, self._variant = config, variant
+
+    @cached_property
+    def estimate(self) -> Formula:
+        """The cost model, as a function of the sizes."""
+        return formula(self._variant.estimate_expr())
 
 
 class TunedEntry:
@@ -192,7 +196,7 @@ class Selector:
             return []
         for key in configs.keys() - self._candidates.keys():
             variant = self.family.variant(self.device, self.unsized, configs[key])
-            self._candidates[key] = Candidate(configs[key], variant.estimate_expr())
+            self._candidates[key] = Candidate(configs[key], variant)
         return [self._candidates[key] for key in configs]
 
     def by_remoteness(self, problem: Any) -> Iterator[tuple[TunedEntry, float]]:
