@@ -56,7 +56,7 @@ def replay(path: Path, seeds: Sequence[int]) -> list[list[float]]:
         (*names, _), *rows = csv.reader(file)
     times: Mapping[tuple[int, ...], float] = {tuple(map(int, row[:-1])): float(row[-1]) for row in rows}
     variant = recorded_variant(names, np.array(list(times)), derive)
-    family: Any = SimpleNamespace(variants=[variant], plan=lambda *_: True)
+    family: Any = SimpleNamespace(variants=[variant], plan=lambda *_: True, modelled=False)
     nothing: Any = None
     fractions = []
     for seed in seeds:

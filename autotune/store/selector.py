@@ -23,7 +23,7 @@ from autotune.backends.device import Device
 from autotune.errors import InputError
 from autotune.kernels.expr import Formula, Number, formula, maximum
 from autotune.kernels.family import Family
-from autotune.kernels.space import Config, Value, Variant, fingerprint
+from autotune.kernels.space import Config, Value, fingerprint
 from autotune.store.cards import Borrowed
 from autotune.store.table import Entry
 
@@ -51,13 +51,14 @@ def predicted(seconds: Number, scale: Number, remoteness: Number) -> Number:
 
 
 class Candidate:
-    def __init__(self, config: Config, variant: Variant) -> None:
-        self.config, self._variant = config, variant
+    def __init__(self, selector: "Selector", config: Config) -> None:
+        self._selector, self.config = selector, config
 
     @cached_property
     def estimate(self) -> Formula:
         """The cost model, as a function of the sizes."""
-        return formula(self._variant.estimate_expr())
+        selector = self._selector
+        return formula(selector.family.variant(selector.device, selector.unsized, self.config).estimate_expr())
 
 
 class TunedEntry:
@@ -195,8 +196,7 @@ class Selector:
         except InputError:
             return []
         for key in configs.keys() - self._candidates.keys():
-            variant = self.family.variant(self.device, self.unsized, configs[key])
-            self._candidates[key] = Candidate(configs[key], variant)
+            self._candidates[key] = Candidate(self, configs[key])
         return [self._candidates[key] for key in configs]
 
     def by_remoteness(self, problem: Any) -> Iterator[tuple[TunedEntry, float]]:

@@ -32,7 +32,7 @@ def change(experiment: Experiment) -> str:
     return {
         breakdown.ALIGNMENT: f"rows padded to {padding(after)}",
         breakdown.LENGTHS: f"{size(after.problem)}, whose rows also end on 16 bytes",
-        breakdown.STRIDES: f"rows staggered by {padding(after) or 'no padding'}",
+        breakdown.STRIDES: f"rows staggered on cache lines by {padding(after) or 'no padding'}",
         breakdown.QUANTIZATION: f"{size(after.problem)}, which usual tiles divide",
         breakdown.PADDING: f"{size(after.problem)}, in whole tiles",
         breakdown.WAVE: f"{size(after.problem)}, in fuller waves",
