@@ -1,18 +1,20 @@
-"""Rewrite the tables of docs/benchmarks/fft.md: `python benchmarks/fft_report.py RESULTS`.
+"""Rewrites the tables of docs/benchmarks/fft.md: `python benchmarks/fft_report.py RESULTS`.
 
-RESULTS is the folder that fft_suite.py filled.
+RESULTS is a folder that fft_suite.py filled. A set that it lacks keeps its figures. `opencl` is set against `short` and
+`awkward`, so it needs them.
 """
 
 import json
-import statistics
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from statistics import geometric_mean
 
 from fft_suite import SETS
-from gemm_report import Result, ratio, table
+from gemm_report import Result
+from pages import FOLDER, Row, ratio, replace_rows, replace_table
 
-PAGE = Path(__file__).parent.parent / "docs/benchmarks/fft.md"
-BEGIN = "<!-- Written by benchmarks/fft_report.py -->"
+PAGE = FOLDER / "fft.md"
 
 
 def label(result: Result) -> str:
@@ -35,46 +37,32 @@ def speedups(name: str, results: dict[str, list[Result]]) -> dict[str, list[floa
     return {peer: [r["peers"][peer]["speedup"] for r in results[name]] for peer in peers}
 
 
+def size_rows(name: str, found: list[Result], ratios: dict[str, list[float]]) -> Iterable[Row]:
+    for result, *peers in zip(found, *ratios.values(), strict=True):
+        seconds = result["with_copies"]["seconds"] if name == "cpu" else result["seconds"]
+        schedule = f"`{result['config']['schedule']}`" + (", fused" if result["config"].get("lag") else "")
+        yield label(result), micros(seconds), *map(ratio, peers), f"{result['error']:.1e}", schedule
+
+
+def host_rows(found: list[Result]) -> Iterable[Row]:
+    for result in found[::2]:
+        sides = result, result["with_copies"], result["peers"]["SciPy"]
+        yield label(result), *(micros(side["seconds"]) for side in sides)
+
+
 def main(folder: Path) -> None:
-    results = {
-        name: [
-            r
-            for part in range(len(s.parts))
-            for r in json.loads((folder / f"{name}-{part}.json").read_text())["results"]
-        ]
-        for name, s in SETS.items()
-    }
-    ratios = {name: speedups(name, results) for name in SETS}
-    summary = (
-        (name, len(found), peer, ratio(statistics.geometric_mean(found)), ratio(min(found)))
-        for name in SETS
-        for peer, found in ratios[name].items()
-    )
-    host = (
-        (label(r), *map(micros, (r["seconds"], r["with_copies"]["seconds"], r["peers"]["SciPy"]["seconds"])))
-        for r in results["single"][::2]
-    )
-    parts = [
-        "## Summary\n",
-        table(["set", "sizes", "peer", "geometric mean", "worst"], summary),
-        "## Against the CPU\n",
-    ]
-    parts += [table(["length", "µs on the H100", "with the copies", "SciPy"], host), "## Every size\n"]
+    results = {}
+    for name in (name for name in SETS if (folder / f"{name}-0.json").exists()):
+        files = (folder / f"{name}-{part}.json" for part in range(len(SETS[name].parts)))
+        results[name] = [result for file in files for result in json.loads(file.read_text())["results"]]
     for name, found in results.items():
-        times = [r["with_copies"]["seconds"] if name == "cpu" else r["seconds"] for r in found]
-        rows = (
-            (
-                label(r),
-                micros(seconds),
-                *map(ratio, peers),
-                f"{r['error']:.1e}",
-                f"`{r['config']['schedule']}`" + (", fused" if r["config"].get("lag") else ""),
-            )
-            for r, seconds, *peers in zip(found, times, *ratios[name].values(), strict=True)
-        )
-        parts += [f"### {name}\n", table(["size", "µs", *ratios[name], "error", "schedule"], rows)]
-    page = PAGE.read_text()
-    PAGE.write_text("\n".join([page[: page.index(BEGIN)] + BEGIN + "\n", *parts]))
+        ratios = speedups(name, results)
+        replace_table(PAGE, name, ["size", "µs", *ratios, "error", "schedule"], size_rows(name, found, ratios))
+        summary = [(name, len(found), peer, ratio(geometric_mean(x)), ratio(min(x))) for peer, x in ratios.items()]
+        replace_rows(PAGE, "Summary", summary)
+    if "single" in results:
+        header = ["length", "µs on the H100", "with the copies", "SciPy"]
+        replace_table(PAGE, "Against the CPU", header, host_rows(results["single"]))
 
 
 if __name__ == "__main__":

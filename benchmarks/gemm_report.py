@@ -1,25 +1,22 @@
-"""Rewrite the tables and the chart of docs/benchmarks/gemm.md: `python benchmarks/gemm_report.py RESULTS`.
+"""Rewrites the tables and the chart of docs/benchmarks/gemm.md: `python benchmarks/gemm_report.py RESULTS`.
 
-RESULTS is the folder that gemm_suite.py filled.
+RESULTS is a folder that gemm_suite.py filled. A set that it lacks keeps its figures, and the chart needs all cliffs.
 """
 
 import itertools
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 from gemm_suite import SETS
+from pages import FOLDER, ratio, replace_rows, replace_table
 
-PAGE = Path(__file__).parent.parent / "docs/benchmarks/gemm.md"
-BEGIN, END = "<!-- Written by benchmarks/gemm_report.py -->", "<!-- End of what it writes -->"
+PAGE = FOLDER / "gemm.md"
+CLIFFS = [name for name in SETS if name.startswith("cliff")]
 Result = dict[str, Any]
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
 def label(result: Result) -> str:
@@ -37,15 +34,11 @@ def peer_tflops(result: Result) -> float:
     return result["tflops"] * result["seconds"] / peer(result)["seconds"]
 
 
-def ratio(speedup: float) -> str:
-    return f"**{speedup:.2f}**" if round(speedup, 2) < 1 else f"{speedup:.2f}"
-
-
 def summary_row(name: str, document: Result, tuning: Result) -> list[object]:
     speedups = [peer(result)["speedup"] for result in document["results"]]
     peer_name, mean = next(iter(document["mean_speedups"].items()))
     seconds = sum(result["tuning_seconds"] for result in tuning["results"]) / len(tuning["results"])
-    return [f"[{name}](#{name})", len(speedups), peer_name, f"{mean:.2f}", ratio(min(speedups)), f"{seconds:.1f}"]
+    return [f"[{name}](#{name})", len(speedups), peer_name, ratio(mean), ratio(min(speedups)), f"{seconds:.1f}"]
 
 
 def cliff_row(name: str, results: list[Result], tuning: Result) -> list[object]:
@@ -84,29 +77,19 @@ def draw(cliffs: dict[str, list[Result]]) -> None:
 
 
 def main(folder: Path) -> None:
-    runs = {
-        name: [json.loads((folder / f"{name}{kind}.json").read_text()) for kind in ("", ".tuning")] for name in SETS
-    }
-    cliffs = {name: runs.pop(name) for name in SETS if name.startswith("cliff")}
-    draw({name: document["results"] for name, (document, _) in cliffs.items()})
-    parts = [
-        "## Summary\n",
-        table(
-            ["set", "sizes", "peer", "geometric mean", "worst", "tuning, s a size"],
-            (summary_row(name, *run) for name, run in runs.items()),
-        ),
-        "## The cliff\n\n![Throughput as one side moves through 992 to 1088](../charts/cliff.png)\n",
-        table(
-            ["set", "sizes tuned", "the faster at 1024³, TFLOP/s", "we keep", "at", "cuBLAS keeps"],
-            (cliff_row(name, document["results"], tuning) for name, (document, tuning) in cliffs.items()),
-        ),
-        "## Every size\n",
-    ]
-    for name, (document, _) in runs.items():
-        header = ["M×N×K", "TFLOP/s", next(iter(document["mean_speedups"])), "ratio", "error", "its error", "variant"]
-        parts += [f"### {name}\n", table(header, size_rows(document["results"]))]
-    page = PAGE.read_text()
-    PAGE.write_text("\n".join([page[: page.index(BEGIN)] + BEGIN + "\n", *parts, page[page.index(END) :]]))
+    cliffs = {}
+    for name in (name for name in SETS if (folder / f"{name}.json").exists()):
+        document, tuning = (json.loads((folder / f"{name}{kind}.json").read_text()) for kind in ("", ".tuning"))
+        if name in CLIFFS:
+            cliffs[name] = document["results"]
+            replace_rows(PAGE, "The cliff", [cliff_row(name, document["results"], tuning)])
+        else:
+            peer_name = next(iter(document["mean_speedups"]))
+            header = ["M×N×K", "TFLOP/s", peer_name, "ratio", "error", "its error", "variant"]
+            replace_table(PAGE, name, header, size_rows(document["results"]))
+            replace_rows(PAGE, "Summary", [summary_row(name, document, tuning)])
+    if list(cliffs) == CLIFFS:
+        draw(cliffs)
 
 
 if __name__ == "__main__":

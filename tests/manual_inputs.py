@@ -67,8 +67,6 @@ def variables(page):
     common = {name: square.copy() for name in ("a", "b", "x", "w")}
     common |= {"bias": square[0], "taps": square[:1, :5], "autotune": autotune, "np": np}
     match page:
-        case "README":
-            return common
         case "gemm":
             layers = {"gate_and_up": random(128, 64), "down": square, "xx": square[0], "yy": square[0], "gamma": 1e-9}
             halves = dict.fromkeys(["a16", "b16"], square.astype("float16"))
