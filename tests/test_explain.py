@@ -278,6 +278,23 @@ def test_a_layer_is_told_its_limit_and_the_gain_from_fewer_bits(tuned, rows, lim
     assert ("Memory is the limit" in findings.sections[0].parts[0]) == (limit == "memory")
 
 
+@pytest.mark.parametrize("card", ["h100", "rtx-4090", "arc-a750"])
+def test_weights_that_fit_the_cache_are_compared_as_they_come_from_memory(tuned, card):
+    findings = predict_gemm([card], tuned, GEMM.problem((1, 4096, 4096), "bfloat16"))
+    layer = findings.data["predicted"][card]["layer"]
+    times = layer["predicted_seconds"]
+    assert times["bfloat16, as given"] > max(layer["memory_seconds"], times["int8 weights"])
+
+
+@pytest.mark.parametrize(("card", "helps"), [("h100", True), ("arc-a750", False)])
+def test_fewer_bits_are_said_to_help_only_where_the_table_shows_it(card, helps):
+    arguments = ("explain", "gemm", "--size", "16x14336x4096", "--dtype", "float16", "--target", card)
+    layer = cli_json(*arguments)["predicted"][card]["layer"]
+    times = layer["predicted_seconds"]
+    assert layer["limit"] == "memory" and (times["int4 weights"] < times["float16, as given"]) == helps
+    assert ("fewer bits in the weights help" in " ".join(cli(*arguments).stdout.split())) == helps
+
+
 def test_experiments_that_found_nothing_are_shown_when_asked_for():
     arguments = ("explain", "gemm", "--size", "1025x1024x1024", "--target", "h100")
     assert "store A and B as row,col" not in cli(*arguments).stdout

@@ -16,7 +16,7 @@ from autotune.study.measure import Setup
 
 
 def explain(
-    family: o.FamilyArgument,
+    family: Annotated[str, typer.Argument(metavar="FAMILY", help="gemm, fft, similarity or FILE.py")],
     *,
     options: o.ProblemOptions,
     sweep: Annotated[str | None, typer.Option(help="For gemm: move m, n, k or all, as in m=992:1088.")] = None,
