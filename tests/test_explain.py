@@ -299,6 +299,7 @@ def test_experiments_that_found_nothing_are_shown_when_asked_for():
     arguments = ("explain", "gemm", "--size", "1025x1024x1024", "--target", "h100")
     assert "store A and B as row,col" not in cli(*arguments).stdout
     assert "store A and B as row,col" in cli(*arguments, "--all").stdout
+    assert "1.00x" not in cli("explain", "gemm", "--size", "1", "--target", "h100").stdout
 
 
 @pytest.mark.parametrize(
@@ -306,6 +307,7 @@ def test_experiments_that_found_nothing_are_shown_when_asked_for():
     [
         ((1, 256, 256), "float16", {}, "Most of the time is launch overhead"),
         (65, "float32", {}, "of which other parts win back"),
+        ((1152, 1024, 1024), "float32", {"variant": ["tiled"], "tile_m": ["64"], "split_k": ["1"]}, "Its largest loss"),
         ((256, 256, 8192), "float32", {"variant": ["tiled"], "split_k": ["8"]}, "The kernel splits those along K"),
     ],
 )

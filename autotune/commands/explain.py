@@ -19,7 +19,7 @@ def explain(
     family: Annotated[str, typer.Argument(metavar="FAMILY", help="gemm, fft, similarity or FILE.py")],
     *,
     options: o.ProblemOptions,
-    sweep: Annotated[str | None, typer.Option(help="For gemm: move m, n, k or all, as in m=992:1088.")] = None,
+    sweep: Annotated[str | None, typer.Option(help="For gemm: move m, n, k or mnk, as in m=992:1088.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", help="For gemm: name the fixed kernel.")] = None,
     targets: Annotated[
         list[str] | None,

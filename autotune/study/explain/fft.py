@@ -89,6 +89,11 @@ def factored(length: int) -> str:
     return " × ".join(f"{prime}^{power}" if power > 1 else str(prime) for prime, power in powers.items()) or "1"
 
 
+def factorizations(problem: FftProblem) -> list[str]:
+    lengths = dict.fromkeys(problem.shape)
+    return [f"{n} is prime" if prime_factors(n) == (n,) else f"{n} = {factored(n)}" for n in lengths]
+
+
 def algorithms(axis: Axis, prime: int) -> Iterator[str]:
     """Describes the algorithms that handle one prime factor of the axis's length."""
     if axis.padded:
@@ -128,17 +133,16 @@ def answer_section(device: Device, base: Timed, shorter: Sequence[Timed], neares
     for other in shorter:
         times += f", and one of {other.problem.size} takes {duration(other.per_transform)}"
         times += f": {compared(device, other.timing, base.timing)}"
-    cause = f"The time of {base.problem.size} depends on its factors, {'; '.join(map(factored, base.problem.shape))}"
+    cause = f"The time depends on the length's factors ({'; '.join(factorizations(base.problem))})"
     if nearest:
-        cause += f", and padding it to {nearest.problem.size} makes it {compared(device, nearest.timing, base.timing)}"
+        cause += f", and padding to {nearest.problem.size} makes it {compared(device, nearest.timing, base.timing)}"
     return Section("The answer", [f"{times} (measured). {cause}."])
 
 
 def factors_section(base: Timed, command: str) -> Section:
     problem, schedule = base.problem, str(base.config["schedule"])
     rows = list(factor_rows(problem, schedule))
-    lengths = dict.fromkeys(problem.shape)
-    text = [f"{n} is prime." if prime_factors(n) == (n,) else f"{n} = {factored(n)}." for n in lengths]
+    text = [f"{each}." for each in factorizations(problem)]
     text.append(f"The kernel is {_ORIGINS[base.origin]}, and its schedule is {schedule}.")
     if any(algorithm.startswith(("Rader", "Bluestein")) for *_, algorithm in rows):
         text.append("A convolution costs two transforms of its own length, one each way.")

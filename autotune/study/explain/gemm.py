@@ -120,13 +120,13 @@ def _verdict(slow: Breakdown, fast: Breakdown | None, limit: Limit | None) -> st
         return _TOO_NOISY if any(p.outcome == "too noisy" for p in parts.values()) else "No single cause stands out."
     loss, total = parts[cause].loss, sum(part.loss for part in parts.values())
     amount = text.micros(loss)
-    if fast and loss > total:
+    if fast and round(1e6 * (loss - total), 1) > 0:
         amount += f", of which other parts win back {text.micros(loss - total)}"
     elif fast:
-        amount += f" of the {text.micros(total)} lost"
+        amount += f" of the {text.micros(max(loss, total))} lost"
     if cause == REMAINDER:
         return f"No experiment accounts for {amount}."
-    return f"The main cause is {_NAMED.get(cause, cause)}, with {amount}."
+    return f"{'The main cause' if fast else 'Its largest loss'} is {_NAMED.get(cause, cause)}, with {amount}."
 
 
 def answer_section(slow: Breakdown, fast: Breakdown | None, tiling: Tiling, basis: str, limit: Limit | None) -> Section:
@@ -211,12 +211,13 @@ def _fixes(problem: GemmProblem, *, strides: bool) -> Iterator[tuple[str, Run]]:
 def _fixes_section(cases: Cases, slow: Breakdown) -> tuple[Section, list[dict[str, Any]]]:
     names, runs = zip(*_fixes(slow.problem, strides=cases.basis == "measured"), strict=True)
     found = sorted((m.seconds, slow.whole.over(m), name) for name, m in zip(names, cases(runs), strict=True) if m)
-    best = next((f"The best fix is to {name}: {gain}." for _, gain, name in found if gain.is_above), None)
+    gains = {name: gain for _, gain, name in found if gain.is_above and round(gain.value, 2) > 1}
+    best = next((f"The best fix is to {name}: {gain}." for name, gain in gains.items()), None)
     advice = best or none_faster([gain for _, gain, _ in found], "fix that was tried")
     if "retuned" not in cases.configs and cases.basis == "measured":
         advice += " The budget was too short to try tuning this size."
     rows = [(name, text.micros(seconds), str(gain)) for seconds, gain, name in found]
-    quiet = [i for i, (_, gain, _) in enumerate(found) if gain.outcome == "no difference" or gain.is_below]
+    quiet = [i for i, (_, gain, name) in enumerate(found) if name not in gains and gain.outcome != "too noisy"]
     header = ("fix", f"time ({cases.basis})", "gain")
     data = [
         {"cure": name, "seconds": s, "gain": g.value, "noise": g.noise, "outcome": g.outcome} for s, g, name in found
