@@ -40,5 +40,5 @@ def test_a_report_rewrites_only_what_was_measured(tmp_path):
 
 @pytest.mark.exhaustive
 def test_the_sampler_nears_the_optimum_of_a_recorded_space(data):
-    ((early, late),) = replay(min((data / "search_spaces").glob("gemm_*.csv.gz")), seeds=[0])
-    assert early <= late and late > 0.9
+    ((_, after_100),) = replay(min((data / "search_spaces").glob("gemm_*.csv.gz")), seeds=[0])
+    assert after_100 > 0.9

@@ -161,6 +161,7 @@ def test_a_devices_name_stays_text(cpu, tuned):
 def test_shipped_tables_match_the_templates(family, card):
     table = Table(ROOT / "tuned", card.key, family)
     assert table.read()
+    assert {file.name for file in table.path.parent.glob(f"*{card.suffix}")} == {e.source.name for e in table.read()}
     for entry in table.read():
         assert state_of(table, card, entry) == "current"
         assert hashlib.sha256(table.path.with_name(entry.source.name).read_bytes()).hexdigest() == entry.source.sha256
