@@ -19,7 +19,7 @@ import numpy as np
 import autotune
 from autotune.backends.device import Device
 from autotune.backends.discovery import select
-from autotune.kernels.families import FAMILIES
+from autotune.kernels.families import family_of
 from autotune.kernels.fft.convolution.family import CONVOLUTION
 from autotune.kernels.fft.convolution.problem import ConvolutionProblem
 from autotune.kernels.fft.family import FFT
@@ -115,10 +115,6 @@ def against_cuda(device: Device, problem: Any, *_: int) -> tuple[float, str, flo
         timers.append(launch_timer(harness, launch))
     mine, theirs = interleave(timers, 0.2, (7, 25))
     return mine.seconds, "our CUDA", theirs.ratio(mine)
-
-
-def family_of(problem: Any) -> Any:
-    return next(family for family in FAMILIES.values() if type(problem) is family.problem_type)
 
 
 def extra_memory(device: Device, problem: ConvolutionProblem) -> float:

@@ -16,7 +16,7 @@ from autotune.study.measure import Setup
 
 
 def explain(
-    family: Annotated[str, typer.Argument(metavar="FAMILY", help="gemm, fft, similarity or FILE.py")],
+    family: o.FamilyButConvolutionArgument,
     *,
     options: o.ProblemOptions,
     sweep: Annotated[str | None, typer.Option(help="For gemm: move m, n, k or mnk, as in m=992:1088.")] = None,

@@ -21,7 +21,7 @@ _DEFAULT_TARGETS = {"opencl": "gfx906", "cuda": "v100", "hip": "gfx906"}
 
 
 def export(
-    family: Annotated[str, typer.Argument(metavar="FAMILY", help="gemm, fft, similarity or FILE.py")],
+    family: o.FamilyButConvolutionArgument,
     *,
     options: o.ProblemOptions,
     folder: Annotated[Path, typer.Option("-o", "--output", help="The folder to write to.")],

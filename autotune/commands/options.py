@@ -16,6 +16,7 @@ from autotune.paths import tuned_folder
 _FAMILIES = f"{', '.join(FAMILIES)} or FILE.py"
 FamilyArgument = Annotated[str, Argument(metavar="FAMILY", help=_FAMILIES)]
 AnyFamilyArgument = Annotated[str | None, Argument(metavar="[FAMILY]", help=_FAMILIES)]
+FamilyButConvolutionArgument = Annotated[str, Argument(metavar="FAMILY", help="gemm, fft, similarity or FILE.py")]
 SetOption = Annotated[list[str] | None, Option("--set", help="Pin or narrow a parameter: tile_m=64,128.")]
 
 

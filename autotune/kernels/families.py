@@ -46,6 +46,11 @@ def registration(family: Family[Any]) -> Registration:
     return REGISTRY[family.name if family.folder in FOLDERS else "kernel"]
 
 
+def family_of(problem: Any) -> Family[Any]:
+    """Finds the built-in family that a problem belongs to."""
+    return next(family for family in FAMILIES.values() if isinstance(problem, family.problem_type))
+
+
 def family_named(name: Any) -> Family[Any]:
     """Finds a built-in family by its name, or a user's from its file, dict or object."""
     is_file = isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith((".py", *C_SUFFIXES)))

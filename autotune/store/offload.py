@@ -16,7 +16,7 @@ import numpy as np
 
 from autotune.backends.device import Device
 from autotune.errors import InputError
-from autotune.kernels.families import FAMILIES
+from autotune.kernels.families import family_of
 from autotune.kernels.family import Family
 from autotune.store import dispatch
 from autotune.store.cards import card_distance
@@ -53,7 +53,7 @@ def decide(device: Device, problem: Any, root: Path, *, saved_bytes: int = 0, sa
     """
     if (ours := forced()) is not None:
         return Decision(ours, f"AUTOTUNE_OFFLOAD is {'always' if ours else 'never'}.")
-    family = next(family for family in FAMILIES.values() if isinstance(problem, family.problem_type))
+    family = family_of(problem)
     if not has_library_times(family, device, root):
         dispatch.warn_unmeasured(family, device, problem, root)
         return Decision(False, f"Nothing has been timed against the installed library on {device.name}.")
