@@ -20,7 +20,7 @@ from autotune.backends.discovery import select
 from autotune.kernels.gemm.family import GEMM
 from autotune.paths import tuned_folder
 from autotune.search.timing import Timer, interleave
-from autotune.study.bench import bench
+from autotune.study.bench import bench, compile_choices
 from autotune.study.gemm_peers import all_gemm_peers
 from autotune.study.measure import Setup
 
@@ -37,7 +37,8 @@ class Row(NamedTuple):
 
 def plain(*rows: int) -> Iterator[Row]:
     setup = Setup(GEMM, select("cuda"), tuned_folder(None))
-    for problem in layer_set(*rows):
+    compile_choices(setup, problems := list(layer_set(*rows)))
+    for problem in problems:
         result = bench(setup, problem, all_gemm_peers)
         yield Row(problem.shape[:3], result.seconds, result.peers["cuBLAS"].speedup)
 
