@@ -77,6 +77,16 @@ def test_the_passes_that_fusing_saves_count(tuned):
         assert decision.ours and decision.reason.startswith("Measured")
 
 
+def test_host_time_makes_up_for_a_short_products_loss_but_not_for_a_long_ones(tuned):
+    short, long = layer(200, 768, 3072), layer(4096)
+    for problem in (short, long):
+        measure(tuned, problem, 0.9)
+        assert not decide(DEVICE, problem, tuned).ours
+    decision = decide(DEVICE, short, tuned, host_seconds=5e-6)
+    assert decision.ours and "0.90x" in decision.reason and "on the host" in decision.reason
+    assert decide(DEVICE, long, tuned, host_seconds=5e-6) == (False, "Measured at 0.90x the speed of cuBLAS.")
+
+
 def test_a_card_with_no_measurements_warns_once(tuned):
     store(tuned, DEVICE, layer(8), GEMM.default(DEVICE, layer(8))[0])
     with warnings.catch_warnings(record=True, action="always") as caught:

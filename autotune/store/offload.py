@@ -46,10 +46,13 @@ def forced() -> bool | None:
     return setting == "always" if setting else None
 
 
-def decide(device: Device, problem: Any, root: Path, *, saved_bytes: int = 0, saved_launches: int = 0) -> Decision:
+def decide(
+    device: Device, problem: Any, root: Path, *, saved_bytes: int = 0, saved_launches: int = 0, host_seconds: float = 0
+) -> Decision:
     """Decides whether our kernel or the installed library takes a call, and says why.
 
-    `saved_bytes` and `saved_launches` are what the library's route needs beyond its one plain call.
+    `saved_bytes` and `saved_launches` are what the library's route needs beyond its one plain call. `host_seconds` is
+    how much longer that route takes the host, where the program waits for it.
     """
     if (ours := forced()) is not None:
         return Decision(ours, f"AUTOTUNE_OFFLOAD is {'always' if ours else 'never'}.")
@@ -61,14 +64,16 @@ def decide(device: Device, problem: Any, root: Path, *, saved_bytes: int = 0, sa
     if not (choice := next(dispatch.tuned_choices(selector, problem), None)):
         return Decision(False, "No tuned kernel serves it.")
     saved = SAVED_TRAFFIC * saved_bytes / device.bandwidth + SAVED_LAUNCH_SECONDS * saved_launches
-    return weigh(selector, problem, choice, saved)
+    return weigh(selector, problem, choice, saved, host_seconds)
 
 
 def has_library_times(family: Family[Any], device: Device, root: Path) -> bool:
     return any(entry.speedup for entry in dispatch.pool_for(family, device, root).entries)
 
 
-def weigh(selector: Selector, problem: Any, choice: Choice, saved_seconds: float = 0) -> Decision:
+def weigh(
+    selector: Selector, problem: Any, choice: Choice, saved_seconds: float = 0, host_seconds: float = 0
+) -> Decision:
     """Sets dispatch's choice against the library, which would take `saved_seconds` more for the work that we fuse."""
     family, entry = selector.family, choice.entry
 
@@ -86,7 +91,10 @@ def weigh(selector: Selector, problem: Any, choice: Choice, saved_seconds: float
         speedup *= modelled(known) / modelled(problem)
     speedup *= 1 + saved_seconds / theirs
     passes = " with its further passes" if saved_seconds else ""
-    return Decision(speedup >= TIE, f"{basis} at {speedup:.2f}x the speed of {entry.vendor}{passes}.")
+    reason = f"{basis} at {speedup:.2f}x the speed of {entry.vendor}{passes}"
+    if speedup < TIE <= speedup * (1 + host_seconds / (theirs + saved_seconds)):
+        return Decision(True, f"{reason}, but it saves more time on the host than it loses on the device.")
+    return Decision(speedup >= TIE, f"{reason}.")
 
 
 def _neighbours(selector: Selector, problem: Any) -> list[tuple[TunedEntry, float]]:

@@ -67,7 +67,13 @@ def device_for(where: torch.device) -> Device:
     return select(str(where) if where.type == "cuda" else None)
 
 
-def judge(product: Product, inputs: Sequence[torch.Tensor], out: torch.Tensor | None, where: torch.device) -> Verdict:
+def judge(
+    product: Product,
+    inputs: Sequence[torch.Tensor],
+    out: torch.Tensor | None,
+    where: torch.device,
+    host_seconds: float = 0,
+) -> Verdict:
     """Decides who runs a product. It reads only the tensors' layouts, so they may be on the meta device."""
     float32 = inputs[0].dtype == torch.float32
     layouts = [*map(_without_data, inputs)]
@@ -90,7 +96,8 @@ def judge(product: Product, inputs: Sequence[torch.Tensor], out: torch.Tensor | 
         saved_bytes, launches = product.saved_bytes * matrices[-1].numel(), product.saved_launches
         if len(problems) > 1:  # The parts are laid out differently, so they cannot run as one.
             saved_bytes = launches = 0
-        return decide(device, problem, tuned_folder(None), saved_bytes=saved_bytes, saved_launches=launches)
+        savings = {"saved_bytes": saved_bytes, "saved_launches": launches}
+        return decide(device, problem, tuned_folder(None), **savings, host_seconds=host_seconds)
 
     def forced(ours: bool, reason: str) -> Verdict:
         return Verdict(product, problems, Decision(ours, reason), is_forced=True)

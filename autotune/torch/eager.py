@@ -16,6 +16,8 @@ from autotune.torch.routes import ROUTES, Run, Tensors, declined, route
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # Gradients and casts go through an operator in Python. The device must be busy for this long to hide its host time.
 _HIDING_SECONDS = 100e-6
+# Eager models of short layers wait for the host, and a direct launch saves it at least this much over a declined layer.
+_SAVED_HOST_SECONDS = 5e-6
 
 
 def learn(key: Hashable, tensors: Tensors, precision: str, transposed: bool) -> Run:
@@ -56,7 +58,8 @@ def _route(tensors: Tensors, precision: str, transposed: bool, theirs: Run) -> R
     product, (dtype,) = layer_product(bool(bias), precision, transposed, weights=True), dtypes
     needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
     if not needs_gradient and all(x.dtype == dtype for x in tensors):
-        return route(product, tensors, None, theirs)
+        is_direct = input.is_cuda and input.is_contiguous()
+        return route(product, tensors, None, theirs, _SAVED_HOST_SECONDS if is_direct else 0)
 
     verdict = judge(product, [torch.empty_like(x, dtype=dtype, device="meta") for x in tensors], None, where)
     if verdict.decision.ours and not verdict.is_forced:

@@ -76,9 +76,9 @@ def _misaligned(addresses: Sequence[int]) -> bool:
     return functools.reduce(operator.or_, addresses) % ALIGNMENT != 0
 
 
-def route(product: Product, inputs: Tensors, out: torch.Tensor | None, by_pytorch: Run) -> Run:
+def route(product: Product, inputs: Tensors, out: torch.Tensor | None, by_pytorch: Run, host_seconds: float = 0) -> Run:
     """Gives the function for tensors like these. It takes the inputs, and then `out` unless it is to allocate that."""
-    verdict = judge(product, inputs, out, inputs[0].device)
+    verdict = judge(product, inputs, out, inputs[0].device, host_seconds)
     if not verdict.decision.ours:
         return declined(verdict, by_pytorch)
     note(verdict.row)
