@@ -46,6 +46,7 @@ CASES = [
     convolution((17, 300), (4, 19), "circular", "direct", "complex128"),
     convolution((5, 6, 70), (2, 3, 4), "same", "direct", inner=5),
 ]
+FUSED = {"variant": "stockham", "schedule": "16x8+16x16", "rows": 8, "lag": 4}  # both passes in one launch
 
 
 def config_for(device, family, problem, schedule, variant, seed=0):

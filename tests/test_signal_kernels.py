@@ -5,7 +5,7 @@ import pytest
 import scipy.fft
 import scipy.signal
 from fft_support import error, noise
-from signal_cases import CASES, config_for
+from signal_cases import CASES, FUSED, config_for
 from support import DEVICES, SIMULATORS, under_oclgrind, with_fault
 
 from autotune.backends.discovery import open_device
@@ -43,8 +43,7 @@ def test_each_kind_of_pass(device, variant, case):
     ids=["dct", "stft", "convolution"],
 )
 def test_fused_passes(cuda, family, problem):
-    config = {"variant": "stockham", "schedule": "16x8+16x16", "rows": 8, "lag": 4}
-    family.harness(open_device(cuda), problem).verify(family.variant(cuda, problem, config).plan())
+    family.harness(open_device(cuda), problem).verify(family.variant(cuda, problem, FUSED).plan())
 
 
 @pytest.mark.parametrize("transform", trigonometric.TRANSFORMS)
