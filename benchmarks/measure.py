@@ -16,6 +16,12 @@ from pathlib import Path
 HERE = Path(__file__).absolute().parent
 EXPLAIN = "peak_memory.py autotune explain gemm"
 REFERENCE_BLAS = "/usr/lib/x86_64-linux-gnu/blas/libblas.so.3"
+TOKENS = {
+    "bert": (700, 6000),
+    "gpt2": (1000, 3000, 13000),
+    "vit": (197, 1576, 5910, 12017, 19700),
+    "llama": (200, 400, 700, 1000, 1600, 2400, 6000),
+}
 
 # A step is `autotune` or a script of this folder, with its arguments. It runs in the page's folder of results.
 PAGES = {
@@ -47,6 +53,7 @@ PAGES = {
     },
     "models": {
         "speed": "models.py --skip 'compile-*' --json speed.json",
+        "lengths": "models.py " + " ".join(f"eager-{model}-{n}" for model, counts in TOKENS.items() for n in counts),
         "compiling": "models.py 'compile-*' --json compiling.json",
         "cpu-offload": "offload_replay.py",
         "cpu-perplexity": "quantized_model.py",

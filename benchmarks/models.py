@@ -1,7 +1,8 @@
 """Whole models beside PyTorch: `python benchmarks/models.py`. It needs transformers, and uses random weights.
 
 A row is one model, size and mode, such as `compiled-bert-large`. Every row has its own process. Up to ten build and
-compile at once; then, while the others wait, each in turn times its sides in alternation.
+compile at once; then, while the others wait, each in turn times its sides in alternation. A row that
+is named in full may have a number of tokens as its size, such as `eager-llama-700`.
 
     eager     wall time after `swap_linears`
     compiled  the backend against the faster of eager and Inductor's default, all in CUDA graphs
@@ -51,7 +52,8 @@ BATCHES = {
     "medium": (8, 512),
     "large": (16, 512),
 }  # sequences, and the tokens of each
-IMAGES = {"small": 1, "large": 42}  # of 197 tokens each
+IMAGES = {"small": 1, "large": 42}
+SEQUENCE_TOKENS, IMAGE_TOKENS = 100, 197  # for a size that is a number of tokens
 TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 LLAMA_3_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
 VENDOR_OPERATORS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::_addmm_activation"}
@@ -79,9 +81,11 @@ def build(name, options):
     with torch.device(options.device):
         model = (hf.AutoModelForCausalLM if mode == "head" else hf.AutoModel).from_config(config, dtype=dtype)
         if family == "vit":
-            x = torch.randn(2 if tiny else IMAGES[size], 3, config.image_size, config.image_size, dtype=dtype)
+            images = IMAGES.get(size) or math.ceil(int(size) / IMAGE_TOKENS)
+            x = torch.randn(2 if tiny else images, 3, config.image_size, config.image_size, dtype=dtype)
         else:
-            x = torch.randint(config.vocab_size, [min(side, 8) if tiny else side for side in BATCHES[size]])
+            batch = BATCHES.get(size) or (math.ceil(int(size) / SEQUENCE_TOKENS), SEQUENCE_TOKENS)
+            x = torch.randint(config.vocab_size, [min(side, 8) if tiny else side for side in batch])
     return model.train(mode == "train"), x
 
 
@@ -394,7 +398,8 @@ def main(arguments=None):
     parser.add_argument("--tiny", action="store_true", help="tiny models on the CPU, which only test this script")
     options = parser.parse_args(arguments)
     options.device = "cpu" if options.tiny else "cuda"
-    chosen = dict.fromkeys(name for pattern in options.rows for name in fnmatch.filter(ROWS, pattern))
+    known = ROWS + [name for name in options.rows if re.fullmatch(rf"\w+-({'|'.join(FOUR)})-[1-9]\d*", name)]
+    chosen = dict.fromkeys(name for pattern in options.rows for name in fnmatch.filter(known, pattern))
     names = [name for name in chosen if not any(fnmatch.fnmatch(name, pattern) for pattern in options.skip)]
     if not names:
         parser.error(f"no row matches; the rows are {' '.join(ROWS)}")

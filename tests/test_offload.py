@@ -82,9 +82,9 @@ def test_host_time_makes_up_for_a_short_products_loss_but_not_for_a_long_ones(tu
     for problem in (short, long):
         measure(tuned, problem, 0.9)
         assert not decide(DEVICE, problem, tuned).ours
-    decision = decide(DEVICE, short, tuned, host_seconds=5e-6)
+    decision = decide(DEVICE, short, tuned, host_seconds=10e-6)
     assert decision.ours and "0.90x" in decision.reason and "on the host" in decision.reason
-    assert decide(DEVICE, long, tuned, host_seconds=5e-6) == (False, "Measured at 0.90x the speed of cuBLAS.")
+    assert decide(DEVICE, long, tuned, host_seconds=10e-6) == (False, "Measured at 0.90x the speed of cuBLAS.")
 
 
 def test_a_card_with_no_measurements_warns_once(tuned):

@@ -63,9 +63,9 @@ def test_compiled(name, interpreted):
 @pytest.mark.exhaustive
 def test_the_benchmark(tmp_path):
     """It also takes a model in bfloat16 through Inductor's generated code."""
-    command = ROOT / "benchmarks/models.py", "--tiny", "eager-gpt2-small", "token-*"
+    command = ROOT / "benchmarks/models.py", "--tiny", "eager-gpt2-300", "token-*"
     run_script(*command, "--seconds", "0", "--json", path := tmp_path / "rows.json")
     rows = json.loads(path.read_text())
     sides = {name: list(row["seconds"]) for name, row in rows.items()}
-    assert sides == {"eager-gpt2-small": ["eager", "autotune"], "token-llama-one": ["eager", "inductor", "autotune"]}
+    assert sides == {"eager-gpt2-300": ["eager", "autotune"], "token-llama-one": ["eager", "inductor", "autotune"]}
     assert all(row["agrees"] and "AUTOTUNE_OFFLOAD is always" in row["report"] for row in rows.values())

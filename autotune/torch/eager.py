@@ -16,8 +16,8 @@ from autotune.torch.routes import ROUTES, Run, Tensors, declined, route
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # Gradients and casts go through an operator in Python. The device must be busy for this long to hide its host time.
 _HIDING_SECONDS = 100e-6
-# Eager models of short layers wait for the host, and a direct launch saves it at least this much over a declined layer.
-_SAVED_HOST_SECONDS = 5e-6
+# Eager models of short layers wait for the host, and a direct launch takes it this much less than a declined layer.
+_SAVED_HOST_SECONDS = 10e-6
 
 
 def learn(key: Hashable, tensors: Tensors, precision: str, transposed: bool) -> Run:
