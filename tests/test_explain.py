@@ -91,7 +91,7 @@ def test_noise_neither_denies_a_planted_cause_nor_invents_another(name, problem,
     truth = {part["cause"]: part for part in Recording(name, problem).loss()[1]["parts"]}
     for seed in range(50):
         recording = Recording(name, problem).with_noise(spread, seed)
-        answer, _ = answer_section(*recording.breakdowns(), recording.tiling, "measured", None).parts
+        answer, _ = answer_section(*recording.breakdowns(), recording.tiling, "measured").parts
         parts = {part["cause"]: part for part in recording.loss()[1]["parts"]}
         assert parts[cause]["outcome"] != "no difference"
         assert f"{cause}, with" in answer or (spread >= 0.03 and "too noisy" in answer)
@@ -146,13 +146,13 @@ def test_the_breakdown_recovers_planted_costs(launch):
     useful = 2 * 1025**3 * model.SECONDS_PER_FLOP
     wave = 132 * 2 * 128 * 128 * 1056 * model.SECONDS_PER_FLOP
     in_tiles, in_wave = 1025**3 / (1152 * 1152 * 1056), 1025**3 / (132 * 128 * 128 * 1056)  # the useful fractions
-    after_strides = 1.05 * wave + launch
+    after_strides = 1.05 * wave
     expected = {
         "misaligned rows": 0.3 * wave,
         "stride conflicts": 0.1 * wave,
         "edge tiles": after_strides * (1 - in_tiles),
         "unfilled last wave": after_strides * (in_tiles - in_wave),
-        "launch overhead": launch * in_wave,
+        "launch overhead": launch,
         "remainder": 1.05 * useful,
     }
     assert {cause: part["here"] for cause, part in parts.items()} == pytest.approx(expected, rel=1e-6)
@@ -161,11 +161,43 @@ def test_the_breakdown_recovers_planted_costs(launch):
     assert parts["remainder"]["loss"] == pytest.approx(0.05 * useful)
 
 
+class Streaming(CostModel):
+    """Its time is the launch and the operands' bytes at 1 TB/s, whatever the tiles."""
+
+    def seconds(self, case):
+        return self.launch + (sum(case.problem.array_bytes) / 1e12 if case.problem.k > 8 else 0)
+
+
+@pytest.mark.parametrize(
+    ("size", "launch", "bandwidth", "cause"),
+    [
+        (100, 5e-6, None, "launch overhead"),
+        ((3, 4096, 4096), 1e-6, 1e12, "memory traffic"),
+        ((3, 4096, 4096), 1e-6, 1e11, "memory traffic"),  # as if the operands came from the cache
+    ],
+)
+def test_an_overhead_that_a_larger_product_amortizes_is_not_blamed_on_tiles(size, launch, bandwidth, cause):
+    model, problem = Streaming(launch=launch), GEMM.problem(size)
+    chains = (Chain.of("fixed", either, model.tiling) for either in (problem, nearest_fast(problem)))
+    slow, fast = (breakdown.break_down(model, chain, bandwidth) for chain in chains)
+    assert slow.experiments["edge tiles"].gain.value > 1.5
+    for other in (fast, None):
+        _, data = loss_section(slow, other, model.tiling, "measured")
+        times = {part["cause"]: part["here"] / data["seconds"] for part in data["parts"]}
+        assert data["cause"] == cause and times[cause] > 0.9 and sum(times.values()) == pytest.approx(1)
+        assert min(times.values()) > -0.01
+
+
+def test_a_predicted_difference_too_small_to_measure_is_none(tuned):
+    findings = predict_gemm(["h100"], tuned, GEMM.problem((8, 8, 100_000)))
+    assert findings.sections[0].parts[0].endswith("no difference to within 1%. So there is no loss to explain.")
+
+
 def test_the_named_causes_explain_a_recorded_loss_and_noise_is_called_noise():
     section, data = Recording("1025", GEMM.problem(1025)).loss()
     parts = {part["cause"]: part for part in data["parts"]}
     assert abs(parts["remainder"]["loss"]) < 0.05 * data["loss_seconds"]
-    assert [cause for cause, part in parts.items() if part["within_noise"]] == ["stride conflicts"]
+    assert [cause for cause, part in parts.items() if part["within_noise"]] == ["stride conflicts", "launch overhead"]
     assert "1025 columns need 9 tiles of 128; the last is 1/128 full" in section.parts[1]
 
 
@@ -306,7 +338,9 @@ def test_experiments_that_found_nothing_are_shown_when_asked_for():
     ("size", "dtype", "pins", "words"),
     [
         ((1, 256, 256), "float16", {}, "Most of the time is launch overhead"),
-        (65, "float32", {}, "of which other parts win back"),
+        (100, "float32", {}, "The main cause is launch overhead"),
+        ((3, 4096, 4096), "float32", {}, "The main cause is memory traffic"),
+        ((1864, 160, 1576), "float16", {}, "of which other parts win back"),
         ((1152, 1024, 1024), "float32", {"variant": ["tiled"], "tile_m": ["64"], "split_k": ["1"]}, "Its largest loss"),
         ((256, 256, 8192), "float32", {"variant": ["tiled"], "split_k": ["8"]}, "The kernel splits those along K"),
     ],

@@ -15,6 +15,7 @@ from autotune.search.timing import Timing, interleave
 
 Outcome = Literal["different", "no difference", "too noisy"]
 WIDEST_BOUND = 0.13  # within which two times may be called no different
+RESOLUTION = 0.015  # A smaller share of a time is no difference, even in a prediction, which has no noise.
 FIRST_ROUNDS = 7  # The range of so many samples holds the true median 98 times in 100.
 _MOST_ROUNDS = 200
 _DEVIATIONS = 2.58  # of the count of samples below the true median, for 99 times in 100
@@ -58,7 +59,7 @@ class Ratio(NamedTuple):
 
     @property
     def outcome(self) -> Outcome:
-        if self.low > 1 + 1e-9 or self.high < 1 - 1e-9:
+        if max(self.value, 1 / self.value) > 1 + max(self.noise, RESOLUTION):
             return "different"
         return "no difference" if self.bound <= WIDEST_BOUND else "too noisy"
 
@@ -76,7 +77,7 @@ class Ratio(NamedTuple):
             return if_different
         if self.outcome == "too noisy":
             return f"too noisy to tell ({self.low:.2f}x to {self.high:.2f}x)"
-        return f"no difference to within {percent_above(self.bound)}" if self.noise else "no difference"
+        return f"no difference to within {percent_above(self.bound)}" if self.bound > 1e-9 else "no difference"
 
     def __str__(self) -> str:
         return self.or_else(f"{self.value:.2f}x")

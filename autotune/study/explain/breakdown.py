@@ -1,6 +1,9 @@
 """Breaks a GEMM's time down by cause. Each experiment in a chain removes one cause, and its gain is that one's cost.
 
-    as given → rows aligned → strides staggered → whole tiles → whole waves, and a product too small to take time
+    as given → rows aligned → strides staggered → whole tiles → whole waves
+
+A product too small to take time gives the launch overhead. No tiling saves that, or the traffic of a product that
+memory limits. A larger product only amortizes these overheads, so that part of a gain is no experiment's cost.
 
 Dispatch's choice first loses its other passes, and is then held fixed. A closed-source library's tiles are unknown:
 
@@ -16,11 +19,11 @@ from typing import NamedTuple
 from autotune.kernels.gemm.problem import GemmProblem
 from autotune.study.explain.cases import Case, Tiling, aligned, staggered, whole_vectors
 from autotune.study.explain.experiments import Pass, Run, Runner
-from autotune.study.outcomes import WIDEST_BOUND, Measurement, Outcome, Ratio
+from autotune.study.outcomes import RESOLUTION, WIDEST_BOUND, Measurement, Outcome, Ratio
 
 Measure = Callable[[Iterable[Run]], list[Measurement | None]]
 ALIGNMENT, STRIDES, PADDING, WAVE = "misaligned rows", "stride conflicts", "edge tiles", "unfilled last wave"
-LAUNCH, REMAINDER = "launch overhead", "remainder"
+LAUNCH, MEMORY, REMAINDER = "launch overhead", "memory traffic", "remainder"
 LENGTHS, QUANTIZATION = "misaligned row lengths", "tiles or waves"  # for a closed-source library
 PASSES: dict[Pass, str] = {"reduction": "the pass that adds split-K's parts", "packing": "a repacking pass"}
 OTHER_TILE = "a less efficient tile"  # in place of the remainder, where dispatch has changed the tile
@@ -75,6 +78,7 @@ class Experiment(NamedTuple):
     cost: float  # seconds per flop
     error: float  # the most by which that may be wrong
     gain: Ratio  # the rate after, over the rate before
+    is_amortized: bool  # whether most of the gain is overhead that a larger product spreads over more work
 
 
 class Breakdown(NamedTuple):
@@ -82,45 +86,78 @@ class Breakdown(NamedTuple):
     tiling: Tiling | None
     whole: Measurement
     experiments: dict[str, Experiment]
-    launch: Measurement
-    rest: Measurement  # the seconds per flop at the end of the chain
+    overheads: dict[str, Measurement]  # by cause
+    remainder_error: float  # seconds per flop
 
     @property
     def cost(self) -> Measurement:
         return _per_flop(self.whole, self.problem)
 
     def share_of(self, cause: str) -> tuple[float, float]:
-        """A cause's seconds per flop, and their error. The launch counts at the end of the chain, after the others."""
-        if cause == LAUNCH:
-            last = [self.problem, *(e.after.problem for e in self.experiments.values())][-1]
-            return self.launch.seconds / last.flops, self.launch.seconds * self.launch.noise / last.flops
+        """A cause's seconds per flop, and their error."""
+        if overhead := self.overheads.get(cause):
+            return overhead.seconds / self.problem.flops, overhead.seconds * overhead.noise / self.problem.flops
         return (found.cost, found.error) if (found := self.experiments.get(cause)) else (0.0, 0.0)
 
     @property
-    def is_launch_bound(self) -> bool:
-        return self.launch.seconds > self.whole.seconds / 2
+    def bound_by(self) -> str | None:
+        """The overhead that takes most of the time. Memory may take less, since its time is for the nominal rate."""
+        largest = max([*self.overheads, *self.experiments], key=self.share_of, default="")
+        least = {LAUNCH: 1 / 2, MEMORY: 1 / 3}.get(largest)
+        return largest if least and self.overheads[largest].seconds > least * self.whole.seconds else None
 
 
 def _per_flop(measurement: Measurement, problem: GemmProblem) -> Measurement:
     return Measurement(measurement.seconds / problem.flops, measurement.noise)
 
 
-def break_down(measure: Measure, chain: Chain) -> Breakdown | None:
+class _Timed(NamedTuple):
+    """A run of a chain with its time, and the overheads in that time."""
+
+    run: Run
+    whole: Measurement
+    overheads: dict[str, Measurement]
+
+    def per_flop(self) -> list[Measurement]:
+        return [_per_flop(x, self.run.case.problem) for x in (self.whole, *self.overheads.values())]
+
+
+def _with_overheads(times: dict[Run, Measurement], tiny: Measurement | None, bandwidth: float | None) -> list[_Timed]:
+    """The overheads never exceed a time, so operands that come from the cache get a higher bandwidth."""
+    launch = min(x.seconds for x in (tiny, *times.values())) if tiny else 0.0
+    timed = [_Timed(run, x, {LAUNCH: Measurement(launch, tiny.noise)} if tiny else {}) for run, x in times.items()]
+    if bandwidth:
+        nbytes = {run: sum(run.case.problem.array_bytes) for run in times}
+        per_byte = min(1 / bandwidth, *((x.seconds - launch) / nbytes[run] for run, x in times.items()))
+        for run, whole, overheads in timed:
+            overheads[MEMORY] = Measurement(per_byte * nbytes[run], whole.noise)
+    return timed
+
+
+def _experiment(cause: str, before: _Timed, after: _Timed) -> Experiment:
+    (old, *old_overheads), (new, *new_overheads) = before.per_flop(), after.per_flop()
+    saved = [Measurement(x.seconds - y.seconds, x.noise) for x, y in zip(old_overheads, new_overheads, strict=True)]
+    gain, amortized = old.over(new), sum(x.seconds for x in saved)
+    cost = old.seconds - new.seconds - amortized
+    # At an unchanged size, the cost exceeds this error exactly if the gain is a difference.
+    error = min(old.seconds, new.seconds) * gain.noise + sum(abs(x.seconds) * x.noise for x in saved)
+    return Experiment(cause, after.run.case, cost, error, gain, amortized > abs(cost))
+
+
+def break_down(measure: Measure, chain: Chain, bandwidth: float | None = None) -> Breakdown | None:
+    """`bandwidth` is given for a product that memory limits. Its traffic then counts as an overhead."""
     first, *others = measure(chain.runs)
     if not first:
         return None
-    problem = chain.given.case.problem
-    experiments, before, old = {}, chain.given, _per_flop(first, problem)
+    causes, times = list[str](), {chain.given: first}
     for (cause, run), found in zip(chain.steps.items(), others, strict=False):
-        if found and run != before:
-            new = _per_flop(found, run.case.problem)
-            gain = old.over(new)
-            # The cost exceeds this error exactly if the gain is a difference.
-            error = min(old.seconds, new.seconds) * gain.noise
-            experiments[cause] = Experiment(cause, run.case, old.seconds - new.seconds, error, gain)
-            before, old = run, new
-    launch = others[-1] if chain.tiny and others[-1] else Measurement(0.0, 0.0)
-    return Breakdown(problem, chain.tiling, first, experiments, launch, old)
+        if found and run not in times:
+            causes.append(cause)
+            times[run] = found
+    timed = _with_overheads(times, others[-1] if chain.tiny else None, bandwidth)
+    experiments = {c: _experiment(c, *pair) for c, pair in zip(causes, itertools.pairwise(timed), strict=True)}
+    remainder_error = sum(x.seconds * x.noise for x in timed[-1].per_flop())
+    return Breakdown(chain.given.case.problem, chain.tiling, first, experiments, timed[0].overheads, remainder_error)
 
 
 class Part(NamedTuple):
@@ -144,7 +181,7 @@ class Part(NamedTuple):
 
     @property
     def outcome(self) -> Outcome:
-        if abs(self.loss) > self.noise + 1e-9 * self.whole:
+        if abs(self.loss) > max(self.noise, RESOLUTION * self.whole):
             return "different"
         return "no difference" if self.bound <= self.comparisons * WIDEST_BOUND else "too noisy"
 
@@ -157,15 +194,15 @@ def split_loss(slow: Breakdown, fast: Breakdown | None) -> list[Part]:
     """Splits the loss by cause, or without `fast` the time. The last part is what no experiment accounts for."""
     flops, whole, parts = slow.problem.flops, slow.whole.seconds, []
     sizes = [slow, fast] if fast else [slow]
-    tested = {cause for size in sizes for cause in size.experiments}
-    usual = (PADDING, WAVE, ALIGNMENT, LENGTHS, QUANTIZATION, STRIDES, *PASSES.values())
-    for cause in [*(cause for cause in usual if cause in tested), *([LAUNCH] if slow.tiling else [])]:
+    tested = {cause for size in sizes for cause in (*size.experiments, *size.overheads)}
+    usual = (PADDING, WAVE, ALIGNMENT, LENGTHS, QUANTIZATION, STRIDES, *PASSES.values(), MEMORY, LAUNCH)
+    for cause in (cause for cause in usual if cause in tested):
         (here, error), (there, other_error) = slow.share_of(cause), fast.share_of(cause) if fast else (0.0, 0.0)
         comparisons = 2 if error and other_error else 1
         parts.append(Part(cause, here * flops, there * flops, (error + other_error) * flops, whole, comparisons))
     here = whole - sum(part.here for part in parts)
     there = fast.cost.seconds * flops - sum(part.there for part in parts) if fast else 0.0
-    error = sum(size.rest.seconds * size.rest.noise + size.share_of(LAUNCH)[1] for size in sizes) * flops
+    error = sum(size.remainder_error for size in sizes) * flops
     has_other_tile = fast and slow.tiling and fast.tiling and slow.tiling[:2] != fast.tiling[:2]
     return [*parts, Part(OTHER_TILE if has_other_tile else REMAINDER, here, there, error, whole)]
 
@@ -175,12 +212,10 @@ def main_cause(slow: Breakdown, fast: Breakdown | None = None) -> str | None:
 
     The remainder is named only if it is twice the largest part that has a name, and no part is too noisy to tell.
     """
-    if fast is None and slow.is_launch_bound:
-        return LAUNCH
-    if fast is None:
-        found = [e for e in slow.experiments.values() if e.gain.is_above and e.gain.value > 1 + MIN_DROP]
-        return max(found, key=lambda e: e.cost).cause if found else None
     parts = split_loss(slow, fast)
+    if fast is None:
+        found = [p for p in parts if p.cause in slow.experiments and p.is_loss and p.loss > MIN_DROP * p.whole]
+        return slow.bound_by or (max(found, key=lambda part: part.loss).cause if found else None)
     is_open = any(part.outcome == "too noisy" for part in parts)
     losses = [part for part in parts if part.is_loss and not (part.cause == REMAINDER and is_open)]
     return max(losses, key=lambda part: part.loss / (1 + (part.cause == REMAINDER))).cause if losses else None

@@ -18,6 +18,7 @@ from autotune.study.explain import gemm_text as text
 from autotune.study.explain.alignment import multiples_runs, multiples_section
 from autotune.study.explain.breakdown import (
     LAUNCH,
+    MEMORY,
     REMAINDER,
     WAVE,
     Breakdown,
@@ -46,6 +47,11 @@ _PREDICTED = (
 )
 _TOO_NOISY = "The timings are too noisy to name a cause; try a quieter machine, or a larger --budget."
 _OUTCOMES = {"different": "", "no difference": ", no difference", "too noisy": ", too noisy to tell"}
+_EVIDENCE = {
+    LAUNCH: "the time of a tiny product",
+    MEMORY: "the operands' bytes at the nominal bandwidth, or at the best that was reached",
+    REMAINDER: "what is left",
+}
 Sweep = tuple[str, Sequence[int]]  # the sides that vary together, and their values
 
 
@@ -104,16 +110,16 @@ def _comparison(slow: Breakdown, fast: Breakdown | None, basis: str) -> str:
     return f"With one kernel, {here} and {there} ({basis}); in throughput, {verdict}."
 
 
-def _verdict(slow: Breakdown, fast: Breakdown | None, limit: Limit | None) -> str:
+def _verdict(slow: Breakdown, fast: Breakdown | None) -> str:
     """The sentence that names the main cause. Against a fast size, a loss is blamed only if it is beyond the noise."""
     kept, parts = fast.cost.over(slow.cost) if fast else None, {part.cause: part for part in split_loss(slow, fast)}
     is_slower = bool(kept and kept.is_below)
     if kept and kept.outcome == "too noisy":
         return _TOO_NOISY
-    if slow.is_launch_bound and not is_slower:
-        return f"Most of the time is launch overhead: a tiny product takes {text.micros(slow.launch.seconds)}."
-    if limit and limit.name == "memory" and not is_slower and limit.memory_seconds > slow.whole.seconds / 3:
-        return "Memory is the limit, so the time goes to reading B."
+    if slow.bound_by == LAUNCH and not is_slower:
+        return f"Most of the time is launch overhead, with {text.micros(parts[LAUNCH].here)}."
+    if slow.bound_by == MEMORY and not is_slower:
+        return f"Memory is the limit: moving the operands accounts for {text.micros(parts[MEMORY].here)}."
     if kept and not is_slower:
         return "So there is no loss to explain."
     if not (cause := main_cause(slow, fast)):
@@ -129,18 +135,16 @@ def _verdict(slow: Breakdown, fast: Breakdown | None, limit: Limit | None) -> st
     return f"{'The main cause' if fast else 'Its largest loss'} is {_NAMED.get(cause, cause)}, with {amount}."
 
 
-def answer_section(slow: Breakdown, fast: Breakdown | None, tiling: Tiling, basis: str, limit: Limit | None) -> Section:
+def answer_section(slow: Breakdown, fast: Breakdown | None, tiling: Tiling, basis: str) -> Section:
     problem, title = slow.problem, f"How the fixed kernel divides {text.size(slow.problem)}"
     picture = TilePicture(title, (problem.m, problem.n), tiling[:2], tiling.wave, problem.batch, tiling.splits)
-    return Section("The answer", [f"{_comparison(slow, fast, basis)} {_verdict(slow, fast, limit)}", picture])
+    return Section("The answer", [f"{_comparison(slow, fast, basis)} {_verdict(slow, fast)}", picture])
 
 
 def _evidence(part: Part, slow: Breakdown) -> str:
     if experiment := slow.experiments.get(part.cause):
         return text.evidence(experiment)
-    if part.cause == LAUNCH:
-        return f"a tiny product takes {text.micros(slow.launch.seconds)}, which the larger products above share out"
-    return "what is left" if part.cause == REMAINDER else "nothing to change at this size"
+    return _EVIDENCE.get(part.cause, "nothing to change at this size")
 
 
 def _loss_text(part: Part) -> str:
@@ -153,15 +157,18 @@ def _loss_text(part: Part) -> str:
 def loss_section(slow: Breakdown, fast: Breakdown | None, tiling: Tiling, basis: str) -> tuple[Section, dict[str, Any]]:
     problem, parts = slow.problem, split_loss(slow, fast)
     here, there = text.size(problem), text.size((fast or slow).problem)
-    causes = sorted((e for e in slow.experiments.values() if e.gain.is_above), key=lambda e: -e.cost)
+    costly = {part.cause for part in split_loss(slow, None) if part.is_loss}
+    causes = [e for e in slow.experiments.values() if e.gain.is_above and e.cause in costly]
     sentences = [
         f"{e.cause.capitalize()}. {text.mechanism(e.cause, problem, tiling)} "
-        f"With {text.change(e)}, throughput is {e.gain} ({basis})."
-        for e in causes
+        f"With {text.change(e)}, throughput is {text.gain(e)} ({basis})."
+        for e in sorted(causes, key=lambda e: -e.cost)
     ]
+    if (overhead := slow.bound_by or main_cause(slow, fast)) in slow.overheads:
+        sentences.insert(0, f"{overhead.capitalize()}. {text.mechanism(overhead, problem, tiling)}")
     if quiet := [i for i, part in enumerate(parts) if part.outcome == "no difference"]:
         bound = max(parts[i].bound for i in quiet)
-        within = f", to within {percent_above(bound)} of the time" if slow.whole.noise else ""
+        within = f", to within {percent_above(bound)} of the time" if bound > 1e-9 else ""
         between, listed = " between the two sizes" if fast else "", ", ".join(parts[i].cause for i in quiet)
         sentences.append(f"These make no difference{between}{within}: {listed}.")
 
@@ -211,7 +218,7 @@ def _fixes(problem: GemmProblem, *, strides: bool) -> Iterator[tuple[str, Run]]:
 def _fixes_section(cases: Cases, slow: Breakdown) -> tuple[Section, list[dict[str, Any]]]:
     names, runs = zip(*_fixes(slow.problem, strides=cases.basis == "measured"), strict=True)
     found = sorted((m.seconds, slow.whole.over(m), name) for name, m in zip(names, cases(runs), strict=True) if m)
-    gains = {name: gain for _, gain, name in found if gain.is_above and round(gain.value, 2) > 1}
+    gains = {name: gain for _, gain, name in found if gain.is_above}
     best = next((f"The best fix is to {name}: {gain}." for name, gain in gains.items()), None)
     advice = best or none_faster([gain for _, gain, _ in found], "fix that was tried")
     if "retuned" not in cases.configs and cases.basis == "measured":
@@ -250,14 +257,15 @@ def _explain_size(setup: Setup, problem: GemmProblem, budget: float, pins: Pins)
     if is_measured:
         runs += multiples_runs(fast) + [run for p in (problem, fast) for run in Chain.of("vendor", p, None).runs]
     cases(runs, deadline)  # all in turns, so that the machine's changing load falls on each alike
-    slow, *others = (break_down(cases, chain) for chain in chains)
+    limit = Limit.of(setup.device, problem)
+    bandwidth = setup.device.bandwidth if limit and limit.name == "memory" else None
+    slow, *others = (break_down(cases, chain, bandwidth) for chain in chains)
     if not (slow and all(others)):
         raise Error(f"{format_config(config)} cannot run {problem} on {setup.device.name}; name another with --set")
     quick = others[0] if others else None
     loss, data = loss_section(slow, quick, cases.tiling, cases.basis)
     fixes, data["cures"] = _fixes_section(cases, slow)
-    limit = Limit.of(setup.device, problem)
-    sections = [answer_section(slow, quick, cases.tiling, cases.basis, limit), loss, fixes]
+    sections = [answer_section(slow, quick, cases.tiling, cases.basis), loss, fixes]
     if limit:
         section, data["layer"] = limit_section(setup, problem, limit)
         sections.insert(1, section)

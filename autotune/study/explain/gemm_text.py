@@ -18,7 +18,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def micros(seconds: float) -> str:
-    return f"{seconds * 1e6:z,.{1 if seconds < 1e-3 else 0}f} us"
+    decimals = 2 if 5e-9 <= abs(seconds) < 5e-8 else 1 if seconds < 1e-3 else 0
+    return f"{seconds * 1e6:z,.{decimals}f} us"
 
 
 def padding(case: Case) -> str:
@@ -40,8 +41,13 @@ def change(experiment: Experiment) -> str:
     }[experiment.cause]
 
 
+def gain(experiment: Experiment) -> str:
+    is_amortized = experiment.is_amortized and experiment.gain.is_above
+    return f"{experiment.gain}{', mostly from amortized overhead' * is_amortized}"
+
+
 def evidence(experiment: Experiment) -> str:
-    return f"{change(experiment)}: {experiment.gain}"
+    return f"{change(experiment)}: {gain(experiment)}"
 
 
 def losses(slow: Breakdown, fast: Breakdown) -> str:
@@ -79,6 +85,10 @@ def _alignment(problem: GemmProblem) -> str:
 
 
 def mechanism(cause: str, problem: GemmProblem, tiling: Tiling) -> str:
+    if cause == breakdown.LAUNCH:
+        return "Starting and ending a kernel takes the same time at any size, so it weighs more on a smaller product."
+    if cause == breakdown.MEMORY:
+        return "All of B is read however few rows A has, so further rows cost little until arithmetic is the limit."
     if cause == breakdown.STRIDES:
         return (
             f"Rows that are not an odd multiple of {CACHE_LINE} bytes apart either straddle cache lines "
