@@ -30,16 +30,21 @@ from exported import (
     with_drivers,
 )
 from msgspec.structs import replace
+from own_kernels import scale as scaling_kernel
 from scipy import sparse
 from support import DEVICES, ROOT, SMALL_TILES, cli, integers, store
 from test_similarity import plain_walk
 from test_targets import compiled
 
+from autotune import Launch
 from autotune.backends.offline import compiler_for
 from autotune.backends.targets import target_in
 from autotune.export.families import gemm_function_name
 from autotune.export.fusion import Fusion
+from autotune.export.own import own_contents
+from autotune.export.project import project_files, write_project
 from autotune.formats.trees import Tree as Forest, load_tree
+from autotune.kernels.families import family_named
 from autotune.kernels.fft.family import FFT
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.operand import Shape, Storage
@@ -336,6 +341,15 @@ def test_the_exported_tree_and_bad_tables(exported):
     np.testing.assert_allclose(out[0, :3], [0, 0.2, 1], atol=1e-6)
     for bad in (-table, np.nan * table, np.eye(tree.nodes), np.eye(tree.nodes + 1)[-1:]):
         assert program.samples(tree, sparse.csr_array(bad))[0] == BAD_ARGUMENT
+
+
+def test_a_size_of_ones_own_may_be_named_t(cpu, tuned, tmp_path):
+    """No prefix may turn a user's name into one of C's, such as `size_t`."""
+    shapes = {"inputs": lambda t: {"x": t}, "outputs": lambda t: {"out": t}}
+    launch = Launch("scale", 4, 32, ("out", "x", np.int32(100)))
+    family = family_named(scaling_kernel(size={"t": 100}, launch=launch, **shapes))
+    write_project(tmp_path, project_files(own_contents(family, cpu, tuned, [family.problem(100)])))
+    run("cc", "-std=c99", *STRICT.split(), "-fsyntax-only", tmp_path / "autotune_own_scale.c")
 
 
 @pytest.mark.exhaustive
