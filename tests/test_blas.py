@@ -211,6 +211,23 @@ def test_a_blas_with_only_the_c_interface_is_found(blas, tmp_path):
     assert blas.client(script, other, AUTOTUNE_OFFLOAD="never").output == "102 112 111 3 2 4 5 7 6 8 9 113 3 4"
 
 
+def test_the_other_blas_judges_what_the_reference_refuses(blas, tmp_path):
+    """OpenBLAS takes CblasConjNoTrans, Fortran's R, and a leading dimension of 0 for an empty matrix."""
+    (source := tmp_path / "lenient.c").write_text(
+        "#include <stdio.h>\nvoid cgemm_(char *ta, char *tb, int *m, int *n, int *k, float *alpha) "
+        '{ printf("%c%c %d %d %d %g;", *ta, *tb, *m, *n, *k, alpha[1]); }\n'
+        "void cblas_sgemm(int order, int ta, int tb, int m, int n, int k, float alpha, void *a, int lda) "
+        '{ printf("%d %d %d %d %d %d %g %d;", order, ta, tb, m, n, k, alpha, lda); }'
+    )
+    run("cc", "-shared", "-fPIC", source, "-o", other := tmp_path / "lenient.so")
+    script = """
+call("c", "fortran", "RN", (2, 3, 4), 5j, *np.ones((2, 4, 4), "F"), 0, np.ones((4, 4), "F"))
+for trans, k, lda in [(114, 4, 4), (111, 0, 0)]:
+    ours.cblas_sgemm(101, trans, 111, 2, 3, k, ctypes.c_float(5), None, lda, None, 3, ctypes.c_float(0), None, 3)
+"""
+    assert blas.client(script, other) == ("RN 2 3 4 5;101 114 111 2 3 4 5 4;101 111 111 2 3 0 5 0;", [], {})
+
+
 @pytest.mark.exhaustive
 def test_measured_thresholds_decide(blas, faulty, tmp_path):
     """Wherever the thresholds fall, a product at one or between two goes to the device, and one that is below all of
