@@ -46,9 +46,12 @@ def build(folder, flags="", shared=False):
 
 
 def with_drivers(folder):
-    """Gives the environment in which a C program finds the OpenCL drivers that Python has."""
+    """Gives the environment in which a C program finds the OpenCL drivers that Python has.
+
+    It hides the system's other drivers, since Intel's GPU driver does not load under AddressSanitizer.
+    """
     for number, driver in enumerate(os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)):
-        (folder / f"{number}.icd").write_text(driver)  # alone, for the sanitizer refuses how Intel's GPU driver loads
+        (folder / f"{number}.icd").write_text(driver)
     return os.environ | ({"OCL_ICD_VENDORS": str(folder)} if os.environ.get("OCL_ICD_FILENAMES") else {})
 
 

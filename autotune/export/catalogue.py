@@ -77,7 +77,7 @@ class Catalogue:
         users = selector.tables[0] if self.root != resource("tuned") else []
         kept = (e for e in selector.entries if not keeps or keeps(e.entry.problem) or e.entry in users)
         entries, exported = [], [e for e in kept if e.candidates and e.entry.config["variant"] != _WALK]
-        if device.id != "target":  # Each of these entries is checked, and would otherwise wait for its own build.
+        if device.id != "target":  # Build the entries that need a check in parallel, before they are checked.
             foreign = (e for e in exported if e.borrowed or not same_tools(device, e.entry))
             unchecked = (e for e in foreign if e.entry.identity not in self.stale)
             plans = (family.plan(device, e.entry.problem, e.config) for e in unchecked if e.config)

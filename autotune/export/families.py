@@ -68,7 +68,7 @@ class GemmFunction(NamedTuple):
 
     @property
     def batchings(self) -> list[bool]:
-        """For each of its entry points, whether that takes a strided batch. Scales and epilogues have no such one."""
+        """For each of its entry points, whether it takes a strided batch. Only a plain function has both."""
         return [False] if self.fusion.words else [False, True]
 
     @property
@@ -143,7 +143,7 @@ def _blas_selector(catalogue: Catalogue, problem: GemmProblem) -> str:
 
 
 def _argument_name(operand: str, *, flipped: bool) -> str:
-    """The argument that a plan's operand is, or is half of. A column-major call flips A and B."""
+    """Names the C argument that a plan's operand comes from. A column-major call flips A and B."""
     first, *rest = operand.removeprefix("gate_").removesuffix("1").split("_")
     return "_".join([{"a": "b", "b": "a"}.get(first, first) if flipped else first, *rest])
 

@@ -50,7 +50,7 @@ class Fusion(NamedTuple):
         return self.activation in GATED
 
     def forms_for(self, problem: GemmProblem) -> list["Fusion"]:
-        """Lists this epilogue with each scaling that the problem's operands take, unless it is not for them."""
+        """Lists this epilogue with each scaling that the problem's dtype takes. It is empty if they do not combine."""
         if problem.is_complex and self.activation:
             return []
         if problem.itemsize > 1:

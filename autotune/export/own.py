@@ -1,4 +1,4 @@
-"""What a user's own kernel puts in an export: a plan for each size, since its launches are Python's to work out."""
+"""What a user's own kernel puts in an export: a plan for each size, since only Python can evaluate its `launch`."""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Operand(NamedTuple):
 
 
 def own_contents(family: OwnFamily, device: Device, root: Path, problems: Sequence[OwnProblem]) -> Contents:
-    problems = [problem for problem in dict.fromkeys(problems) if len(problem.size) == len(family.declared.size)]
+    problems = list(dict.fromkeys(problems))
     choices = {problem: choose(family, device, problem, root) for problem in problems}
     first = choices[problems[0]].plan
     is_raw, operands = isinstance(first, RawPlan), _operands(family, problems[0], first)
