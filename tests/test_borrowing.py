@@ -50,6 +50,7 @@ def passing(monkeypatch):
 @pytest.mark.parametrize("family", [GEMM, FFT], ids=lambda family: family.name)
 def test_the_shipped_entries_serve_the_same_architecture(tuned, device, family):
     shipped = Table(resource("tuned"), target_in("h100", device.dialect).key, family)
+    assert shipped.read()
     for entry in shipped.read()[::40]:
         choice = choose(family, device, entry.problem, tuned)
         assert (choice.origin, choice.borrowed.table, choice.tuned_on_this_card) == ("nearest", shipped, False)

@@ -42,7 +42,7 @@ def test_peers_compute_the_same_product(device, layout, batch):
 
     harness = GEMM.harness(open_device(device), GEMM.problem((33, 20, 47), layout=layout, batch=batch))
     errors = [harness.error(peer.launch) for peer in GEMM.libraries(harness)] or pytest.skip("no peer is installed")
-    assert max(errors) < 1e-6
+    assert all(error < 1e-6 for error in errors)
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_table(cpu):

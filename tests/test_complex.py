@@ -168,6 +168,7 @@ def test_what_is_refused(options, words):
 def test_every_variant_computes_complex_products(device):
     """Variants, types and ways take turns, and each runs on a batch."""
     context, ways = open_device(device), itertools.cycle(WAYS.values())
+    tested = []
     for place, cls in enumerate(GEMM.variants):
         kinds = [kind for kind in runnable(cls, device) if kind[0] in ("float32", "float64")]
         if not kinds or cls not in variants_for(device):
@@ -179,6 +180,8 @@ def test_every_variant_computes_complex_products(device):
             config = random_config(cls, device, problem, place)
         harness = GEMM.harness(context, problem)
         assert harness.verify(GEMM.variant(device, problem, config).plan()) <= harness.error_bound
+        tested.append(cls.name)
+    assert {"naive", "tiled"} <= set(tested)
 
 
 @pytest.mark.parametrize("seed", range(4))

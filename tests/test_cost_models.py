@@ -48,18 +48,20 @@ def restored(monkeypatch):
 
 @pytest.mark.exhaustive
 def test_dispatch_keeps_its_speed_on_the_recorded_timings(shapes):
-    for kind, (mean, worst, _) in replay(shapes).items():
+    replayed = replay(shapes)
+    assert replayed.keys() == LEAST_SPEEDS.keys()
+    for kind, (mean, worst, _) in replayed.items():
         assert mean >= LEAST_SPEEDS[kind][0] and worst >= LEAST_SPEEDS[kind][1], kind
 
 
 def test_each_model_fits_the_recorded_timings(shapes):
     errors = fit_costs.Measurements(H100, shapes).median_errors()
-    assert not {name: errors[name] for name, most in MOST_ERRORS.items() if errors[name] > most}
+    assert not {name: errors[name] for name, most in MOST_ERRORS.items() if not errors[name] <= most}
 
 
 def test_the_models_fit_the_timings_in_eight_bits_and_fewer():
     errors = fit_costs.Measurements(H100, read_timings(H100_NARROW_TIMINGS)).median_errors()
-    assert not {name: errors[name] for name, most in MOST_NARROW_ERRORS.items() if errors[name] > most}
+    assert not {name: errors[name] for name, most in MOST_NARROW_ERRORS.items() if not errors[name] <= most}
 
 
 @pytest.mark.exhaustive

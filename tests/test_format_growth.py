@@ -194,7 +194,7 @@ def test_format_1_opens_whole(tuned, family):
     shutil.copytree(ROOT / "tests" / "formats" / "1", tuned)
     (table,) = tables_in(tuned, family)
     entries, before = table.read(), table.path.read_bytes()
-    assert len(entries) >= 3
+    assert len(entries) == len(json.loads(before)["entries"]) >= 3
     assert all(state_of(table, target("h100"), entry) != "retired" for entry in entries)
     table.change([], {})
     assert table.path.read_bytes() == before

@@ -44,7 +44,7 @@ def test_an_export_computes_no_table_unless_all_fit(sizes, tuned, monkeypatch):
 def test_a_table_knows_its_size(size, dtype):
     _, plan = FFT.default(target("v100"), FFT.problem(size, dtype, batch=64))
     constants = [x for launch in plan.launches for x in launch.arguments.values() if isinstance(x, Constant)]
-    assert [x.nbytes for x in constants] == [np.asarray(x.make(*x.arguments)).nbytes for x in constants]
+    assert [x.nbytes for x in constants] == [np.asarray(x.make(*x.arguments)).nbytes for x in constants] != []
 
 
 @pytest.mark.parametrize("separator", "\t, ")

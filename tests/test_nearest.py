@@ -109,7 +109,7 @@ def test_a_loaded_collection_in_threads_and_pickled(cpu, monkeypatch):
     kernels = kernel, pickle.loads(pickle.dumps(kernel))
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(lambda at: kernels[at % 2].nearest(frame.iloc[[at]], k=1).distances.item(), range(4, 40))
-    assert max(found) < 1e-6 and kernel.config["variant"] == "spmv"
+    assert np.max(list(found)) < 1e-6 and kernel.config["variant"] == "spmv"
     assert kernel.nearest(frame.iloc[:2], frame.iloc[:3]).indices.shape == (2, 3)
 
 

@@ -104,7 +104,7 @@ def test_arrays_and_scalars_of_any_dtype(cpu, dtype, ctype):
     out = np.zeros(21, dtype)
     autotune.load(kernel, 7, device=cpu)(x[::2], x[5], out[::-3])
     assert out[::-3].tolist() == [x[5].item(), *x[:12:2].tolist()]
-    assert not out[::3].view(np.ndarray).tobytes().strip(b"\0")
+    assert not any(out.reshape(7, 3)[:, :2].tobytes()), "the elements between the view's are untouched"
 
 
 def test_large_integers_are_compared_exactly(cpu):

@@ -133,8 +133,8 @@ def test_mutated_dispatch_tables(name, tmp_path):
             assert state_of(table, device, entry) in ("current", "stale", "failed", "retired")
         return by_prediction(family, device, problem, table.read())
 
-    for predictions in accepted(predict, enumerate([*mutations([text], 100), *with_other_values(text, 60)])):
-        assert all(prediction.seconds >= 0 for prediction in predictions)
+    results = accepted(predict, enumerate([*mutations([text], 100), *with_other_values(text, 60)]))
+    assert any(results) and all(prediction.seconds >= 0 for predictions in results for prediction in predictions)
 
 
 @pytest.mark.parametrize("seconds", [1e-320, 1e308])

@@ -150,7 +150,7 @@ def test_refused_tables(save, tree, content, cause):
 
 
 def test_damaged_files_give_one_line_errors(save, tree):
-    ids, rng = save("a\nb\nc", "ids"), random.Random(1)
+    ids, rng, messages = save("a\nb\nc", "ids"), random.Random(1), []
     readers = [(NEWICK, load_tree), (ORDER, lambda path: load_tree(path, ids)), ("a\t1\nb\t2\n", load_copy_numbers)]
     for text in (CLEAN, CLEAN.replace("\t", ","), json.dumps(BIOM | {"data": ENTRIES})):
         readers.append((text, lambda path: load_samples(path, tree)))
@@ -162,7 +162,8 @@ def test_damaged_files_give_one_line_errors(save, tree):
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 read(save(text))
         except InputError as error:
-            assert "\n" not in str(error)
+            messages.append(str(error))
+    assert messages and not [message for message in messages if "\n" in message]
 
 
 def test_numbered_samples(save, tree):

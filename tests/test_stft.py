@@ -62,7 +62,8 @@ def test_a_repeated_call_has_its_own_signal_and_window(library):
 def test_length_truncates_or_pads(cpu):
     spectra = stft(x := noise(64, "float32"), 16, 4, device=cpu)
     assert error(istft(spectra, 16, 4, length=10, device=cpu), x[:10]) < 1e-6
-    assert not istft(spectra, 16, 4, length=100, device=cpu)[72:].any()
+    padded = istft(spectra, 16, 4, length=100, device=cpu)
+    assert padded.shape == (100,) and error(padded[:64], x) < 1e-6 and not padded[72:].any()
     assert stft(np.ones((0, 64)), 16, 4, device=cpu).shape == (0, 9, 17)
 
 

@@ -165,6 +165,7 @@ def test_repeated_squaring_does_not_expand_exponentially(interpreted):
         return z
 
     check(function, randn(5, 8), randn(8, 12))
+    assert runners() == {"autotune"}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])

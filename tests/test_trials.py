@@ -49,7 +49,10 @@ def test_csv_has_a_column_for_each_parameter_and_no_formula(logged, tmp_path):
     with (tmp_path / "trials.CSV").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert [(row["tile_m"], row["seconds"], row["status"]) for row in rows] == [
-        *[("", "0.002", "correct"), ("16", "", "correctness"), ("32", "", "compile"), ("64", "", "timeout")]
+        ("", "0.002", "correct"),
+        ("16", "", "correctness"),
+        ("32", "", "compile"),
+        ("64", "", "timeout"),
     ]
     assert rows[2]["failure"].startswith("'=1+1\n")
 
@@ -58,7 +61,11 @@ def test_t4_follows_its_schema(logged):
     document = json.loads(cli("trials", "gemm", *SIZE, "--format", "T4").stdout)
     first, *failed = document["results"]
     assert (first["configuration"], first["measurements"]) == (NAIVE, [{"name": "time", "value": 2, "unit": "ms"}])
-    assert [(result["invalidity"], result["correctness"]) for result in failed[:1]] == [("correctness", 0)]
+    assert [(result["invalidity"], result["correctness"]) for result in failed] == [
+        ("correctness", 0),
+        ("compile", 0),
+        ("timeout", 0),
+    ]
     jsonschema = pytest.importorskip("jsonschema")
     try:
         schema = importlib.metadata.distribution("kernel-tuner").locate_file("kernel_tuner/schema/T4/1.0.0")

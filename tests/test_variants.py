@@ -66,10 +66,13 @@ if name == "broken":
     harness.launcher(Broken().plan(device, problem, {"variant": "faulty", "defect": "leftovers"}))(1, 0)
     harness.context.synchronize(harness.stream)
 for cls in [cls for cls in GEMM.variants if cls.name == name]:
+    verified = 0
     for seed, layout in enumerate(LAYOUTS):
         problem = GemmProblem(19, 13, 37, 1 + seed % 2, layout=layout, aligned=["abc", ""][seed // 2])
         if config := random_config(cls, device, problem, seed):
             GEMM.harness(open_device(device), problem).verify(GEMM.plan(device, problem, config))
+            verified += 1
+    assert verified, "no layout has a valid config"
 print("done")
 """
 
