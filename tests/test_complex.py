@@ -205,8 +205,8 @@ def test_the_harness_sees_a_wrong_sign(device):
     problem = GEMM.problem((37, 29, 21), "complex64")
     harness, plan = GEMM.harness(open_device(device), problem), GEMM.default(device, problem)[1]
     harness.sizes |= {"conjugate_a": 1}
-    for check in (harness.quick_check, harness.check_error):
-        with pytest.raises(autotune.Error, match=r"wrong on small integers|error on random inputs"):
+    for check, words in [(harness.quick_check, "wrong on small integers"), (harness.check_error, "on random inputs")]:
+        with pytest.raises(autotune.Error, match=words):
             check(harness.launcher(plan))
 
 

@@ -113,8 +113,9 @@ def test_next_fast_len_is_smooth_and_near(device, real):
         length = autotune.fft.next_fast_len(n, real, device=device)
         assert n <= length < 2 * n and largest_prime(length) <= 7 and (length % 2 == 0 or n == 1 or not real)
     assert [autotune.fft.next_fast_len(n, real, device=device) for n in (0, 1020, np.int64(4096))] == [0, 1024, 4096]
-    for bad, kind in [(-1, ValueError), (2.5, TypeError), (2**31, ValueError)]:
-        with pytest.raises(kind):
+    refused = [(-1, ValueError, "negative"), (2.5, TypeError, "takes integers"), (2**31, ValueError, r"to 2\^30")]
+    for bad, kind, words in refused:
+        with pytest.raises(kind, match=words):
             autotune.fft.next_fast_len(bad, real, device=device)
 
 

@@ -22,10 +22,22 @@ def test_sizes(text, sizes):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "-4", "4,096", "1.5", "4:2", "1:9:0", "1:9:x1", "1:2:3:4", "9" * 5000, f"1:{10**17}"]
+    ("text", "message"),
+    [
+        ("", "no size is given"),
+        ("-4", "malformed size '-4'"),
+        ("4,096", "malformed size '096'"),
+        ("1.5", "malformed size '1.5'"),
+        ("4:2", "never reaches its end"),
+        ("1:9:0", "malformed size '1:9:0'"),
+        ("1:9:x1", "never reaches its end"),
+        ("1:2:3:4", "malformed size '1:2:3:4'"),
+        pytest.param("9" * 5000, "malformed size '999", id="5000 digits"),
+        (f"1:{10**17}", "the limit is 100,000"),
+    ],
 )
-def test_bad_sizes(text):
-    with pytest.raises(InputError):
+def test_bad_sizes(text, message):
+    with pytest.raises(InputError, match=message):
         parse_sizes(text)
 
 

@@ -157,10 +157,13 @@ def test_the_samples_are_found_without_a_tree(tmp_path, content):
     assert (counts.samples, counts.values.toarray().tolist()) == (["x", "y"], [[3, 1], [0, 2]])
 
 
-@pytest.mark.parametrize("rows", ["sex,f,m\na,3,0\nb,1,2\n", "Escherichia coli,3,0\nBacillus_subtilis,1,2\n"])
-def test_a_heading_for_the_row_of_samples(tmp_path, rows):
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [("sex,f,m\na,3,0\nb,1,2\n", "skipped: 'sex'"), ("Escherichia coli,3,0\nBacillus_subtilis,1,2\n", "does not say")],
+)
+def test_a_heading_for_the_row_of_samples(tmp_path, rows, warning):
     (tmp_path / "table").write_text("SampleID,x,y\n" + rows)
-    with pytest.warns(UserWarning, match="skipped: 'sex'|does not say"):
+    with pytest.warns(UserWarning, match=warning):
         assert Measure.of(metric="jaccard").read(tmp_path / "table").samples == ["x", "y"]
 
 

@@ -87,8 +87,8 @@ def test_a_kernel_with_a_wrong_argument_is_caught(cpu, options, argument):
     wrong = Integer(problem.sizes[argument] - 1, wide=True)
     launches = [dataclasses.replace(launch, arguments={**launch.arguments, argument: wrong})]
     harness = GEMM.harness(open_device(cpu), problem)
-    for check in (harness.quick_check, harness.check_error):
-        with pytest.raises(WrongResultError):
+    for check, words in [(harness.quick_check, "wrong on small integers"), (harness.check_error, "on random inputs")]:
+        with pytest.raises(WrongResultError, match=words):
             check(harness.launcher(dataclasses.replace(plan, launches=launches)))
 
 
