@@ -12,9 +12,10 @@ from autotune.commands.family import FamilyCommands
 from autotune.kernels.families import FAMILIES, REGISTRY
 from autotune.runtime.kernel import Kernel
 
-LAYERS = ["backends", "formats", "kernels", "store", "runtime", "search", "study", "export", "cluster", "commands"]
+LAYERS = ["backends", "formats", "kernels", "store", "runtime", "torch"]
+LAYERS += ["search", "study", "export", "cluster", "commands"]
 PUBLIC = {name: module.partition(".")[0] for name, module in autotune._MODULES.items()}  # each public name's layer
-PUBLIC |= dict.fromkeys(["fft", "signal", "torch"], "runtime")
+PUBLIC |= dict.fromkeys(["fft", "signal"], "runtime")
 
 
 def imports(source, package):
