@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from libraries import LIBRARIES
-from support import DEVICES, saver
+from support import DEVICES, SIMULATORS, saver
 
 import autotune
 
@@ -81,6 +81,11 @@ def cpu():
 @pytest.fixture
 def cuda():
     return next((device for device in DEVICES if device.backend == "cuda"), None) or pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def oclgrind():
+    return next(iter(SIMULATORS), None) or pytest.skip("Oclgrind is not installed")
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import SIMULATORS, cli, integers, random_config, runnable, store, under_oclgrind, variants_for
+from support import cli, integers, random_config, runnable, store, under_oclgrind, variants_for
 from test_targets import COMPILED, usages
 
 import autotune
@@ -220,8 +220,7 @@ def test_tensor_core_precisions(cuda, precision, bound):
     assert np.linalg.norm(error) < bound * np.linalg.norm(exact)
 
 
-@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
-def test_oclgrind_finds_no_race_or_overrun():
+def test_oclgrind_finds_no_race_or_overrun(oclgrind):
     script = """
 import autotune
 from autotune.backends.discovery import open_device

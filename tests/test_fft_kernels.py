@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 from fft_support import PASS_CASES, random_config
-from support import DETECT_RACES, DEVICES, SIMULATORS, python, with_fault
+from support import DETECT_RACES, DEVICES, python, with_fault
 
 from autotune.backends.discovery import open_device
 from autotune.backends.targets import target
@@ -102,8 +102,7 @@ print("done")
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
-def test_oclgrind_finds_no_race_or_overrun():
+def test_oclgrind_finds_no_race_or_overrun(oclgrind):
     done = python("-c", SIMULATED, variables=DETECT_RACES)
     assert (done.stdout.strip(), done.stderr) == ("done", "")
 

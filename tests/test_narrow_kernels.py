@@ -7,7 +7,6 @@ import pytest
 from support import DEVICES, random_config, under_oclgrind
 from test_targets import COMPILED, usages
 
-import autotune
 from autotune.backends.discovery import open_device
 from autotune.errors import WrongResultError
 from autotune.kernels.gemm.family import GEMM
@@ -106,7 +105,7 @@ def test_the_defaults_build_for_the_targets_without_spills(device):
 
 
 SIMULATED = """
-import numpy
+import autotune, numpy
 from test_narrow_kernels import *
 device = autotune.backends.discovery.select("oclgrind")
 cases = [("weight_only", WEIGHTS[1]), ("weight_only", WEIGHTS[6]), ("eight_bit", EIGHT_BIT[1]), ("naive", WEIGHTS[2])]
@@ -119,6 +118,5 @@ print("done")
 """
 
 
-@pytest.mark.skipif(all(device.kind != "simulator" for device in autotune.devices()), reason="no Oclgrind")
-def test_oclgrind_finds_no_race_or_overrun():
+def test_oclgrind_finds_no_race_or_overrun(oclgrind):
     assert under_oclgrind(SIMULATED) == ("done", "")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import SIMULATORS, invoke, under_oclgrind
+from support import invoke, under_oclgrind
 from test_metrics import LENGTHS, pandas, random_frame, random_tree
 from test_targets import COMPILED, usages
 
@@ -156,6 +156,5 @@ print("done")
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
-def test_oclgrind_finds_no_race_or_overrun():
+def test_oclgrind_finds_no_race_or_overrun(oclgrind):
     assert under_oclgrind(SIMULATED) == ("done", "")

@@ -6,7 +6,7 @@ import scipy.fft
 import scipy.signal
 from fft_support import error, noise
 from signal_cases import CASES, FUSED, config_for
-from support import DEVICES, SIMULATORS, under_oclgrind, with_fault
+from support import DEVICES, under_oclgrind, with_fault
 
 from autotune.backends.discovery import open_device
 from autotune.backends.targets import target
@@ -110,8 +110,7 @@ def test_the_untuned_choice_follows_the_taps():
     )
 
 
-@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
-def test_oclgrind_finds_no_race_or_overrun():
+def test_oclgrind_finds_no_race_or_overrun(oclgrind):
     script = """
 import numpy as np, autotune
 device = next(device for device in autotune.devices() if device.kind == "simulator")

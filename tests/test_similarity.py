@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 from scipy import sparse
-from support import DEVICES, SIMULATORS, under_oclgrind, with_fault
+from support import DEVICES, under_oclgrind, with_fault
 
 import autotune
 from autotune.backends.discovery import open_device
@@ -194,8 +194,7 @@ print("done")
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(not SIMULATORS, reason="no Oclgrind")
-def test_oclgrind_finds_no_race_or_overrun():
+def test_oclgrind_finds_no_race_or_overrun(oclgrind):
     assert under_oclgrind(SIMULATED) == ("done", "")
 
 

@@ -89,6 +89,5 @@ def test_oclgrind_finds_no_race_or_overrun(name):
     assert simulate(name) == ""
 
 
-@pytest.mark.skipif(not SIMULATORS, reason="Oclgrind is not installed")
-def test_oclgrind_would_find_one():
+def test_oclgrind_reports_a_planted_race(oclgrind):
     assert "data race" in simulate("broken")
