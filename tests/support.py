@@ -12,12 +12,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import asdict
 from typer.testing import CliRunner
 
 import autotune
 from autotune.commands.main import app
+from autotune.kernels.gemm.epilogue import LINEAR, Apply, AuxOperand, Epilogue
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.mma import Mma
+from autotune.kernels.gemm.problem import FusedProblem
 from autotune.runtime import record
 from autotune.store.entries import make_entry
 from autotune.store.table import Table
@@ -29,6 +32,7 @@ CLI = [sys.executable, str(ROOT / "cli.py")]
 KINDS = [("float32", "ieee"), ("float64", "ieee"), ("float16", "ieee"), ("bfloat16", "ieee")]
 KINDS += [("float32", "split"), ("float32", "tf32")]
 SMALL_TILES = {"variant": "tiled", "tile_m": 16, "tile_n": 16, "thread_m": 2, "thread_n": 2, "tile_k": 8}
+THREE_BIASES = Epilogue(Apply("add", (LINEAR, AuxOperand("bias", "bfloat16", one_row=True, aligned=True, parts=3))))
 DETECT_RACES = {"OCLGRIND_DATA_RACES": "1"}
 
 
@@ -104,6 +108,11 @@ def saver(folder):
         return folder / name
 
     return save
+
+
+def fused(problem, epilogue, dtypes=None, b_parts=1):
+    """Gives a GEMM problem with an epilogue, and optionally with mixed types or a B in several parts."""
+    return FusedProblem(**asdict(problem), dtypes=dtypes or problem.dtypes, epilogue=epilogue, b_parts=b_parts)
 
 
 def with_fault(plan, right, wrong):

@@ -4,8 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from msgspec.structs import asdict
-from support import DEVICES, ROOT, random_config, runnable, variants_for
+from support import DEVICES, ROOT, THREE_BIASES, fused, random_config, runnable, variants_for
 
 import autotune
 from autotune.backends import nvrtc
@@ -19,7 +18,7 @@ from autotune.kernels.gemm.epilogue import LINEAR, Apply, AuxOperand, Epilogue
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.naive import Naive
 from autotune.kernels.gemm.operations import OPERATIONS, Operation
-from autotune.kernels.gemm.problem import LAYOUTS, FusedProblem, GemmProblem
+from autotune.kernels.gemm.problem import LAYOUTS, GemmProblem
 from autotune.kernels.plan import Scalar
 from autotune.runtime.operands import Operands
 from autotune.runtime.product import Planner
@@ -29,7 +28,6 @@ GATED = Apply(
     "multiply", (Apply("maximum", (BIASED, Scalar("floor"))), Apply("exp", (AuxOperand("scale", "float16"),)))
 )
 EPILOGUE = Epilogue(Apply("add", (GATED, BIASED)))
-BIASES = Epilogue(Apply("add", (LINEAR, AuxOperand("bias", "bfloat16", one_row=True, aligned=True, parts=3))))
 SHAPES = [(70, 136, 600, 2), (37, 45, 19, 3), (9, 16, 5000, 1)]
 CASES = [
     pytest.param(device, kind, *numbers, id=f"{device.backend}_{device.kind}-{kind.name}-{'-'.join(numbers)}")
@@ -37,10 +35,6 @@ CASES = [
     for kind in variants_for(device)
     for numbers in runnable(kind, device)[: None if device.kind == "gpu" else 1]
 ]
-
-
-def fused(problem, epilogue, dtypes=None, b_parts=1):
-    return FusedProblem(**asdict(problem), dtypes=dtypes or problem.dtypes, epilogue=epilogue, b_parts=b_parts)
 
 
 def verify_configs(device, kind, problem_of, seeds):
@@ -75,7 +69,7 @@ def test_every_variant_serves_a_gate(device, kind, dtype, precision):
     assert verify_configs(device, kind, problem_of, range(4 if device.kind == "gpu" else 1)) >= 2
 
 
-@pytest.mark.parametrize("epilogue", [Epilogue(), BIASES], ids=["linear", "biases"])
+@pytest.mark.parametrize("epilogue", [Epilogue(), THREE_BIASES], ids=["linear", "biases"])
 def test_variants_that_join_parts_are_right(device, epilogue):
     if "wgmma" not in device.features:
         pytest.skip("no variant joins parts here")
@@ -93,7 +87,7 @@ def test_variants_that_join_parts_are_right(device, epilogue):
 def test_the_harness_keeps_the_parts_of_a_bias_apart(cpu, monkeypatch):
     """B's parts are windows of one matrix there, so the naive kernel can pass for one that joins them."""
     monkeypatch.setattr(Naive, "joins_parts", True)
-    problem = fused(GEMM.problem((5, 3100, 7)), BIASES, b_parts=3)
+    problem = fused(GEMM.problem((5, 3100, 7)), THREE_BIASES, b_parts=3)
     harness, plan = GEMM.harness(open_device(cpu), problem), GEMM.variant(cpu, problem, {"variant": "naive"}).plan()
     assert problem.part_starts == [0, 2304, 3072] and harness.verify(plan) < 1e-6
     with pytest.raises(WrongResultError):

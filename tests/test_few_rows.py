@@ -1,21 +1,20 @@
 """The kernel for few rows: what it fuses, its fixed order of addition, and its defaults on each target."""
 
 import pytest
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
+from support import THREE_BIASES, fused
 from test_targets import COMPILED, usages
 
 from autotune.backends.discovery import open_device
-from autotune.kernels.gemm.epilogue import LINEAR, Apply, AuxOperand, Epilogue
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.few_rows import FewRows
-from autotune.kernels.gemm.problem import FusedProblem, GemmProblem
+from autotune.kernels.gemm.problem import GemmProblem
 
 CONFIG = {"variant": "few_rows", "threads": 64}
-BIASES = Epilogue(Apply("add", (LINEAR, AuxOperand("bias", "bfloat16", one_row=True, aligned=True, parts=3))))
 
 
 def joined(problem):
-    return FusedProblem(**asdict(problem), dtypes=problem.dtypes, epilogue=BIASES, b_parts=3)
+    return fused(problem, THREE_BIASES, b_parts=3)
 
 
 @pytest.mark.parametrize("layout", ["row,col", "row,row"])

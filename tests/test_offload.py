@@ -4,14 +4,13 @@ import dataclasses
 import warnings
 
 import pytest
-from msgspec.structs import asdict, replace
-from support import store
+from msgspec.structs import replace
+from support import fused, store
 
 from autotune import UntunedWarning
 from autotune.backends.targets import target
 from autotune.errors import InputError
 from autotune.kernels.gemm.family import GEMM
-from autotune.kernels.gemm.problem import FusedProblem
 from autotune.store.offload import decide
 
 pytestmark = pytest.mark.usefixtures("unborrowed")
@@ -70,8 +69,7 @@ def test_a_gain_on_misaligned_operands_says_nothing_of_aligned_ones(tuned):
 def test_the_passes_that_fusing_saves_count(tuned):
     measure(tuned, layer(8192, 3072, 768), 0.9)
     gelu = layer(8192, 3072, 768, activation="gelu")
-    fused = FusedProblem(**asdict(gelu) | {"activation": ""}, dtypes=gelu.dtypes, epilogue=gelu.epilogue)
-    for problem in (gelu, fused):
+    for problem in (gelu, fused(replace(gelu, activation=""), gelu.epilogue)):
         assert not decide(DEVICE, problem, tuned).ours
         decision = decide(DEVICE, problem, tuned, saved_bytes=2 * gelu.array_bytes[2], saved_launches=1)
         assert decision.ours and decision.reason.startswith("Measured")

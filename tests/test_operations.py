@@ -5,9 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from msgspec.structs import asdict
 from numpy.testing import assert_allclose
-from support import store
+from support import fused, store
 
 from autotune.backends import nvrtc
 from autotune.backends.discovery import open_device
@@ -15,7 +14,6 @@ from autotune.backends.targets import target
 from autotune.kernels.gemm.epilogue import LINEAR, Apply, AuxOperand, Epilogue
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.gemm.operations import OPERATIONS
-from autotune.kernels.gemm.problem import FusedProblem
 from autotune.kernels.plan import Scalar
 from autotune.kernels.render import render
 from autotune.paths import tuned_folder
@@ -75,8 +73,7 @@ def test_every_operation_takes_opencls_vectors(cpu, dtype):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
 def test_every_operation_compiles_for_cuda_and_only_16_bits_approximate(dtype):
-    plain = GEMM.problem(8, dtype)
-    problem = FusedProblem(**asdict(plain), dtypes=plain.dtypes, epilogue=any_of(OPERATIONS))
+    problem = fused(GEMM.problem(8, dtype), any_of(OPERATIONS))
     code = GEMM.variant(target("a100"), problem, {"variant": "naive"}).plan().code
     assert nvrtc.compile_source(target("a100"), code) and ("ex2.approx" in code) == (dtype == "bfloat16")
 
