@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import CLI, ROOT, cli, invoke
+from support import CLI, ROOT, cli, invoke, run_script
 from test_faults import eventually, workers_of
 
 import autotune
@@ -310,8 +310,8 @@ def test_a_bad_address_and_a_missing_extra_are_bad_input(monkeypatch):
 
 
 def test_dask_is_not_imported_without_a_cluster():
-    script = "import sys, autotune.commands.main, autotune.commands.tuning; sys.exit('dask' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+    script = "import sys, autotune.commands.main, autotune.commands.tuning; print('dask' in sys.modules)"
+    assert run_script("-c", script) == "False\n"
 
 
 def test_a_gpu_is_listed_once_and_its_host_cpu_only_on_request(cpu, monkeypatch):

@@ -20,7 +20,7 @@ def test_a_working_installation_passes_every_family(device):
 
 
 @pytest.mark.exhaustive
-def test_each_problem_comes_with_its_fix(device, tuned, tmp_path, monkeypatch):
+def test_each_problem_comes_with_its_fix(device, tuned, monkeypatch):
     table, _ = store(tuned, device, GEMM.problem(64), SMALL_TILES)
     edit(table, lambda document: document["entries"][0].update(driver="an older one"))
     assert f"1 stale\n        $ autotune verify --device {device.id}" in cli("doctor", "--device", device.id).stdout

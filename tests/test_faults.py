@@ -75,7 +75,7 @@ def test_failing_candidates_leave_the_stored_winner(cpu, tuned):
     assert stored == ["none"] and outcome.failure
 
 
-def test_a_compiler_that_refuses_everything_stops_the_command(cpu, tuned, monkeypatch, tmp_path):
+def test_a_compiler_that_refuses_everything_stops_the_command(cpu, monkeypatch, tmp_path):
     monkeypatch.setenv("AUTOTUNE_CACHE", str(tmp_path / "empty"))
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-Dgemm=)")
     done = cli("gemm", "--device", cpu.id, "--size", "64:640:64", "--budget", 2000, status=1)

@@ -41,9 +41,9 @@ def test_bad_sizes(text, message):
         parse_sizes(text)
 
 
-def read(tmp_path, content):
-    (path := tmp_path / "shapes.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return listed("gemm", path, {})[0]
+@pytest.fixture
+def read(save):
+    return lambda content: listed("gemm", save(content, "shapes.csv"), {})[0]
 
 
 @pytest.mark.parametrize(
@@ -59,17 +59,17 @@ def read(tmp_path, content):
         "Größen\nm,n,k\n1024,2,3\n4,5,6".encode("cp1252"),
     ],
 )
-def test_shape_list_dialects(tmp_path, content):
-    assert read(tmp_path, content) == [GEMM.problem((1024, 2, 3)), GEMM.problem((4, 5, 6))]
+def test_shape_list_dialects(read, content):
+    assert read(content) == [GEMM.problem((1024, 2, 3)), GEMM.problem((4, 5, 6))]
 
 
-def test_rows_override_the_options(tmp_path):
-    problems = read(tmp_path, 'm,n,k,Dtype,layout,batch\n2,3,4,Float64,"col,row",5\n2,3,4,,,\n')
+def test_rows_override_the_options(read):
+    problems = read('m,n,k,Dtype,layout,batch\n2,3,4,Float64,"col,row",5\n2,3,4,,,\n')
     assert problems == [GEMM.problem((2, 3, 4), "float64", layout="col,row", batch=5), GEMM.problem((2, 3, 4))]
 
 
-def test_blas_columns_are_column_major(tmp_path):
-    assert read(tmp_path, "m,n,k,transA,trans_b\n2,3,4,T,N\n2,3,4,,") == [
+def test_blas_columns_are_column_major(read):
+    assert read("m,n,k,transA,trans_b\n2,3,4,T,N\n2,3,4,,") == [
         GEMM.problem((3, 2, 4), layout="row,col"),
         GEMM.problem((3, 2, 4)),
     ]
@@ -93,9 +93,9 @@ def test_blas_columns_are_column_major(tmp_path):
         pytest.param("m,n,k\n" + "1,2,3\n" * 100_001, "100,000", id="too many"),
     ],
 )
-def test_bad_shape_lists_name_the_cause(tmp_path, content, message):
+def test_bad_shape_lists_name_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
-        read(tmp_path, content)
+        read(content)
 
 
 def test_deepbench(data):

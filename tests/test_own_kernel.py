@@ -35,7 +35,7 @@ def changed(tmp_path, old="", new=""):
 
 
 @pytest.mark.exhaustive
-def test_the_square_is_short_and_is_tuned_resumed_and_loaded(device, tuned):
+def test_the_square_is_short_and_is_tuned_resumed_and_loaded(device):
     assert len(SQUARE.read_text().splitlines()) < 30
     options = "--size", "1000", "--device", device.id
     for _ in range(2):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, cli, cli_json, run_script
+from support import ROOT, cli, cli_json, recorded_rows, run_script
 
 from autotune.backends.targets import target
 from autotune.commands.gemm import GemmCommands
@@ -142,8 +142,7 @@ def test_a_recording_of_the_first_release_gains_the_new_columns(tmp_path, monkey
     monkeypatch.setenv("AUTOTUNE_RECORD", str(path))
     for problem in (plain, layer, layer, layer):
         record.counter(GEMM, problem)()
-    record._recorder(str(path))._finish()
-    assert listed("gemm", path, {})[1] == {plain: 6, layer: 3} and len(path.read_text().splitlines()) == 3
+    assert len(recorded_rows(path)) == 2 and listed("gemm", path, {})[1] == {plain: 6, layer: 3}
 
 
 def test_a_servers_recording_is_tuned_at_a_few_row_counts(tmp_path, capsys):

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 from broken import SIZE, Broken
-from support import ROOT, edit, store
+from support import edit, python, store
 
 import autotune
 from autotune.errors import CompileError
@@ -132,7 +132,6 @@ daemon = multiprocessing.get_context("fork").Process(target=load, daemon=True)
 daemon.start()
 daemon.join()
 """)
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment, timeout=240)
+    done = python(script, timeout=240)
     assert done.stdout.split() == ["started", "exact"], done.stderr
     assert len(list(cache_folder("verdicts").iterdir())) == 1

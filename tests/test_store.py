@@ -2,15 +2,13 @@
 
 import dataclasses
 import hashlib
-import subprocess
-import sys
 import warnings
 
 import msgspec
 import pytest
 from broken import SIZE, Broken
 from numpy.testing import assert_array_equal
-from support import ROOT, SMALL_TILES, cli, cli_json, edit, integers, store
+from support import ROOT, SMALL_TILES, cli, cli_json, edit, integers, run_script, store
 
 import autotune
 from autotune.backends.targets import target, target_in
@@ -178,7 +176,7 @@ autotune.gemm(numpy.ones((2, 2), "f"), numpy.ones((2, 2), "f"), device={cpu.id!r
 autotune.fft.fft(numpy.ones(2, "f"), device={cpu.id!r})
 print(sorted({{"optuna", "scipy", "matplotlib", "typer", "rich", "autotune.search"}} & sys.modules.keys()))
 """
-    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout == "[]\n"
+    assert run_script("-c", script) == "[]\n"
 
 
 def test_a_config_that_failed_for_the_user_is_not_served_from_the_shipped_table(tuned):

@@ -265,7 +265,7 @@ def test_options_reach_inductor_and_the_users_own_pass_runs(interpreted):
         backend(precision="fast")
 
 
-def test_with_dynamic_shapes_each_size_is_decided_for_itself(monkeypatch, tmp_path):
+def test_with_dynamic_shapes_each_size_is_decided_for_itself(monkeypatch):
     decide_by(monkeypatch, lambda problem: problem.m < 20)
     block = Block()
     with torch._inductor.config.patch(fx_graph_cache=False):
