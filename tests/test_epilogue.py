@@ -113,6 +113,7 @@ def test_a_gate_that_is_not_fused_costs_two_products_of_half_the_width(device):
 
 
 def test_both_halves_of_a_gate_are_one_program():
+    pytest.importorskip("cuda.bindings")
     problem = GEMM.problem((512, 1024, 513), "bfloat16", activation="swiglu")
     assert nvrtc.compile_source(target("a100"), GEMM.listing(target("a100"), problem, {"variant": "mma"}))
 

@@ -73,6 +73,7 @@ def test_every_operation_takes_opencls_vectors(cpu, dtype):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
 def test_every_operation_compiles_for_cuda_and_only_16_bits_approximate(dtype):
+    pytest.importorskip("cuda.bindings")
     problem = fused(GEMM.problem(8, dtype), any_of(OPERATIONS))
     code = GEMM.variant(target("a100"), problem, {"variant": "naive"}).plan().code
     assert nvrtc.compile_source(target("a100"), code) and ("ex2.approx" in code) == (dtype == "bfloat16")

@@ -9,16 +9,19 @@ from support import ROOT, cli_json, on_a_standin
 
 import autotune
 from autotune import Launch
+from autotune.backends import nvrtc
 from autotune.backends.raw import Build
 from autotune.backends.targets import target
 from autotune.kernels.families import family_named
 from autotune.search.space import Space, count
 
 H100 = target("h100")
+needs_gxx = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 
 
 def built(kernel, config=None):
-    nvrtc, family = pytest.importorskip("autotune.backends.nvrtc"), family_named(kernel)
+    pytest.importorskip("cuda.bindings")
+    family = family_named(kernel)
     raw = family.variant(H100, family.problem(family.default_size), {"variant": "own", **(config or {})}).plan().raw
     return Build.checked(nvrtc.compile_source(H100, raw.program), raw)
 
@@ -39,7 +42,7 @@ def every_feature():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+@needs_gxx
 @pytest.mark.parametrize("card", ["hygon", "iluvatar"])
 def test_every_feature_on_a_standin(card):
     assert on_a_standin(card, every_feature) == ["True [120]", "[7140.]"]
@@ -129,6 +132,7 @@ def public_convolution():
 
 
 @pytest.mark.exhaustive
+@needs_gxx
 def test_a_public_convolution_is_taken_unchanged(data):
     assert built(ROOT / "benchmarks/convolution.py", {"read_only": 1}).constant_bytes == {"d_filter": 4 * 33 * 33}
     assert on_a_standin("iluvatar", public_convolution) == ["True"]

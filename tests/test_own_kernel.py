@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, cli, cli_json, store
 
 import autotune
+from autotune.backends import nvrtc
 from autotune.backends.targets import target
 from autotune.kernels.families import family_named
 
@@ -61,7 +62,8 @@ def test_the_stencil(device, dtype, staged):
 
 @pytest.mark.parametrize("path", [SQUARE, STENCIL])
 def test_the_examples_compile_as_cuda(path):
-    nvrtc, family = pytest.importorskip("autotune.backends.nvrtc"), family_named(path)
+    pytest.importorskip("cuda.bindings")
+    family = family_named(path)
     config = {"variant": "own"} | ({"staged": 1} if path == STENCIL else {})
     assert nvrtc.compile_source(target("a100"), family.listing(target("a100"), family.problem(100), config))
 
