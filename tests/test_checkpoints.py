@@ -18,6 +18,11 @@ GPTQ, AWQ, PACKED = "gptqmodel-v2-int4-act-order", "autoawq-group-32", "compress
 FLOAT8, WEIGHTS = "compressed-tensors-float8-dynamic-channel", "config_groups.group_0.weights"
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def weight_of(name):
     return safetensors.load_file(RECORDED / name / "dequantized.safetensors", DEVICE)["weight"].float()
 

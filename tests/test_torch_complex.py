@@ -12,6 +12,11 @@ from autotune.runtime import product
 VIEWS = [lambda x: x, torch.conj, torch._neg_view, lambda x: torch._neg_view(x.conj())]
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def test_lazy_views():
     """The same memory comes in each state, twice, so that a repeated call must tell them apart."""
     a, b = randn(9, 14, dtype=torch.complex64), randn(14, 11, dtype=torch.complex64)
