@@ -1,4 +1,4 @@
-"""A GEMM family whose kernels are really broken, each in its own way."""
+"""A GEMM family with a planted fault in each config: a wrong result, a crash, a hang or a failed build."""
 
 import dataclasses
 import functools
@@ -14,11 +14,11 @@ FAULTS = {
     "none": "",
     "partial": "if (i == m * n - 1) return;",
     "short": "sum -= a[row * lda] * b[column];",
-    "sloppy": "sum = as_float(as_uint(sum) & 0xffffe000);",
+    "imprecise": "sum = as_float(as_uint(sum) & 0xffffe000);",
     "accumulates": "if (beta == 0) { *to += sum; continue; }",
-    "leftovers": "sum += 0 * scratch[0]; scratch[0] = 1;",
+    "stale_workspace": "sum += 0 * scratch[0]; scratch[0] = 1;",
     "overrun": "if (i == 0) c[batch * stride_c] = 0;",
-    "elsewhere": "if (m != 24) sum += 1;",
+    "other_sizes": "if (m != 24) sum += 1;",
     "segfault": "c[(int64)1 << 44] = 0;",
     "endless": "while (*(volatile GLOBAL const element*)a < 1e30f) *(volatile GLOBAL element*)to = 0;",
     "syntax": "no such words;",

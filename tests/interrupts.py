@@ -96,7 +96,7 @@ class Run:
     def _freed(self, reference):
         if self._held:
             self.freed_early.append(reference)
-            QUEUE.finish()  # The fault is reported, and not let happen.
+            QUEUE.finish()  # The kernel ends before the memory goes, so the fault is reported without a crash.
 
     def _hold(self):
         self.launched.append(len(self.lines))

@@ -42,12 +42,12 @@ def test_42_dimensions(cpu):
 
 
 def test_a_deep_epilogue():
-    def halved(z):
+    def nested_roots(z):
         for _ in range(1500):
             z = np.sqrt(z)
         return z
 
-    epilogue, _, _ = trace(halved, ())
+    epilogue, _, _ = trace(nested_roots, ())
     assert len(epilogue.body("float", approximate=False)) == 1500
 
 

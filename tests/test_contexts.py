@@ -12,7 +12,7 @@ from autotune.backends import discovery, opencl
 
 
 def on_the_fourth_card():
-    """It follows CUDA 12: `setDevice`, and any call on a thread without a context, opens the thread's device."""
+    """As in CUDA 12, `setDevice` creates the device's context, and so does any call on a thread that has none."""
     import gc
     import sys
     import threading

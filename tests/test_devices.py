@@ -106,7 +106,7 @@ def test_each_card_matches_its_own_words_and_no_others(handle, own):
     assert card.lanes == (16 if "arc" in own else 64 if "dcu" in own else 32)
 
 
-def test_a_real_arc_is_as_its_target_is_described():
+def test_what_an_arcs_driver_reports_matches_its_target():
     card, same = opencl_devices.describe(REPORTED[0][0]), "key features allocation_bytes architecture unit_shared_bytes"
     assert [getattr(card, name) for name in same.split()] == [getattr(ARC, name) for name in same.split()]
     later = opencl_devices.describe(arc("Intel(R) Arc(TM) B580 Graphics", 160, subgroups=64))
@@ -114,7 +114,7 @@ def test_a_real_arc_is_as_its_target_is_described():
 
 
 @pytest.mark.parametrize(("name", "units", "lanes"), [("gfx1100", 48, 32), ("gfx942", 304, 64)])
-def test_a_real_amd_card_is_as_its_target_is_described(name, units, lanes):
+def test_what_an_amd_cards_driver_reports_matches_its_target(name, units, lanes):
     handle = dcu(name)
     handle.max_compute_units, handle.wavefront_width_amd = units, lanes
     same = operator.attrgetter("key", "lanes", "unit_threads", "unit_registers", "unit_shared_bytes", "fma_per_clock")
@@ -150,6 +150,9 @@ def test_a_gpu_without_a_driver_is_listed_with_what_it_needs(tmp_path):
     (card / "vendor").write_text("0x1d94\n")
     (card / "class").write_text("0x038000\n")
     assert any("0000:03:00.0" in item.name and "DTK" in item.reason for item in discovery.unusable(card.parent))
+
+
+def test_the_default_device_is_not_a_simulator():
     assert discovery.select().kind != "simulator"
 
 

@@ -1,6 +1,7 @@
 """Distances through the public interfaces: the function, the loaded kernel, the commands and the example."""
 
 import json
+import pickle
 import re
 
 import numpy as np
@@ -87,9 +88,7 @@ def test_tune_load_show_verify_emit_and_bench(files, device, monkeypatch):
     assert all(kernel["error"] < 1e-6 and kernel["pairs"] == 6 for kernel in timed.values())
 
 
-def test_tuning_measures_the_users_own_data(files):
-    import pickle
-
+def test_the_family_that_workers_get_carries_the_users_tree(files):
     tuned, (problem,) = family.SIMILARITY.problems_with_data([files[0]], tree=files[1])
     assert pickle.loads(pickle.dumps(tuned)).collection(problem).tree.leaves.keys() == set("abcd")
 

@@ -50,7 +50,7 @@ def test_int8_is_exact(library):
         ((2, 1, 5, 7), (3, 7, 2)),
         ((K,), (K, 3)),
         ((4, 0), (0, 3)),
-        ((M, K), (K, N)),
+        ((M, K), (K, N)),  # A repeated call takes the fast path, where there is one.
     ]:
         a, b = drawn(left, "int8"), drawn(right, "int8")
         found = library.get(library.gemm(library.put(a), library.put(b)))

@@ -1,4 +1,4 @@
-"""Broken kernels, real signals and hostile folders: each costs little, and none loses a winner."""
+"""Broken kernels, signals, full disks and unwritable folders: tuning contains each, and loses no stored winner."""
 
 import json
 import os
@@ -33,8 +33,9 @@ def tune(device, tuned, *defects, family=Broken):
 
 
 def test_wrong_kernels_are_rejected(device, tuned):
-    reasons = dict.fromkeys(["partial", "short", "accumulates", "leftovers", "skipped"], "wrong on small integers")
-    reasons |= {"sloppy": "error on random inputs", "overrun": "outside its output", "syntax": "error"}
+    wrong = "partial", "short", "accumulates", "stale_workspace", "skipped"
+    reasons = dict.fromkeys(wrong, "wrong on small integers")
+    reasons |= {"imprecise": "error on random inputs", "overrun": "outside its output", "syntax": "error"}
     _, failures, stored = tune(device, tuned, "none", *reasons)
     assert stored == ["none"]
     assert failures.keys() == reasons.keys()
@@ -42,9 +43,9 @@ def test_wrong_kernels_are_rejected(device, tuned):
 
 
 def test_a_kernel_that_is_wrong_at_other_sizes_is_never_stored(device, tuned):
-    outcome, failures, stored = tune(device, tuned, "elsewhere")
+    outcome, failures, stored = tune(device, tuned, "other_sizes")
     assert stored == []
-    assert "at 5x3x1" in failures["elsewhere"] and failures["elsewhere"] in outcome.failure
+    assert "at 5x3x1" in failures["other_sizes"] and failures["other_sizes"] in outcome.failure
 
 
 @pytest.mark.exhaustive

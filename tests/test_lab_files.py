@@ -145,7 +145,7 @@ def test_layouts(save, tree, content, title, separator):
         ("label,Group,numOtus,C,D\na,gut,2,3,1\na,skin,2,0,2\nb,gut,1,4\nb,skin,1,2\n", "label 'a' is read"),
     ],
 )
-def test_what_is_skipped_is_named_and_counts_in_no_sum(save, tree, content, note):
+def test_skipped_rows_and_columns_are_named_and_left_out_of_the_totals(save, tree, content, note):
     with pytest.warns(UserWarning, match=note):
         assert abundances(save(content), tree, None, "all") == EXPECTED
 
@@ -156,7 +156,7 @@ def test_samples_with_names_like_headings_are_kept(save, tree):
     assert list(abundances(save("Genus gut\nC x 3\nD x 1\n"), tree)) == ["gut"]
 
 
-def test_a_column_of_taxonomy_is_the_last_sign_of_the_features(save):
+def test_a_taxonomy_column_decides_the_orientation_only_if_nothing_else_does(save):
     tree = load_tree(save("((1:1,2:1):1,3:1);", "tree"))
     table = save("sample,lineage,1,2,3\n1,wild,3,1,0\nx,wild,0,2,0\ny,inbred,0,0,1\n")
     for given in (table, pytest.importorskip("pandas").read_csv(table)):
@@ -188,12 +188,12 @@ def test_long_form_that_could_be_a_wide_table(save, content):
 
 
 @pytest.mark.parametrize("content", ["id,PH,age\nX,1,1\nC,3,0\nD,1,2\n", "id,C,D\nPH,3,1\nage,0,2\n"])
-def test_a_word_that_describes_samples_may_name_one(save, tree, content):
+def test_a_sample_may_have_the_name_of_a_metadata_field(save, tree, content):
     for table in (save(content), pytest.importorskip("pandas").read_csv(io.StringIO(content))):
         assert read_counts(table, tree).samples == ["PH", "age"]
 
 
-def test_a_title_is_no_sign_of_metadata_below_the_header(save, tree):
+def test_a_title_line_does_not_turn_features_into_metadata(save, tree):
     table = save("Study,mice\nOTU,gut,skin\nUnassigned,1,1\nk__K|s__C,3,0\n")
     assert read_counts(table, tree).features == ["Unassigned", "k__K|s__C"]
 

@@ -76,7 +76,7 @@ def test_unifrac_on_trees_with_any_lengths(device, metric, lengths):
 
 
 @pytest.mark.parametrize("metric", [*UNIFRACS, "bray-curtis"])
-def test_small_distances_beside_much_in_common(device, metric):
+def test_small_distances_are_accurate_when_samples_share_large_counts(device, metric):
     rng = np.random.default_rng(0)
     tree = None if metric == "bray-curtis" else random_tree(rng, LENGTHS["usual"], ":1e4")
     frame = random_frame(rng) + 10**7 * (np.arange(len(LEAVES)) < 20)
@@ -168,7 +168,7 @@ def test_a_heading_for_the_row_of_samples(tmp_path, rows, warning):
 
 
 @pytest.mark.parametrize("header", ["sample,a,b,lineage", "#OTU ID,ASV1,ASV2,notes"])
-def test_signs_of_the_samples_that_conflict(tmp_path, header):
+def test_headings_that_disagree_on_the_orientation_get_a_warning(tmp_path, header):
     (tmp_path / "table").write_text(f"{header}\nx,3,1,wild\ny,0,2,inbred\n")
     with pytest.warns(UserWarning, match="the rows, such as 'x', are taken for the samples"):
         assert Measure.of(metric="jaccard").read(tmp_path / "table").samples == ["x", "y"]

@@ -34,6 +34,7 @@ EIGHT_BIT = [
     {"dtype": "float8", "group": 128, "layout": "row,col", "activation": "geglu"},
     {"dtype": "int8", "layout": "row,col", "activation": "swiglu"},
 ]
+# The operands to test each variant on. A variant that is not listed gets `UNPACKED`, through an unpacking pass.
 PORTABLE = {"weight_only": WEIGHTS[:7], "cpu_weight_only": WEIGHTS[:7], "eight_bit": EIGHT_BIT[:4]}
 OWN = PORTABLE | dict.fromkeys(["weight_only_mma", "weight_only_wgmma"], WEIGHTS)
 OWN |= dict.fromkeys(["wgmma", "cluster_k"], (*EIGHT_BIT, WEIGHTS[2], WEIGHTS[6], WEIGHTS[9]))

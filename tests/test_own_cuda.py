@@ -59,13 +59,11 @@ def test_nvrtc_tells_names_signatures_and_constants():
     (symbol,), (signature,) = (name for name in build.symbols.values() if "filter" in name), build.signatures.values()
     assert symbol.startswith("_ZN5image6filterIfLi8E") and symbol.encode() in build.binary
     assert list(map(str, signature)) == [
-        *(
-            "a pointer to float32",
-            "a pointer to int32",
-            "a pointer to float32",
-            "a float of 4 bytes",
-            "an integer of 2 bytes",
-        )
+        "a pointer to float32",
+        "a pointer to int32",
+        "a pointer to float32",
+        "a float of 4 bytes",
+        "an integer of 2 bytes",
     ]
     assert (build.symbols["taps"], build.constant_bytes) == ("taps", {"taps": 32})
 

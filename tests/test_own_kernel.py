@@ -68,7 +68,7 @@ def test_the_examples_compile_as_cuda(path):
     assert nvrtc.compile_source(target("a100"), family.listing(target("a100"), family.problem(100), config))
 
 
-def test_scalars_integers_words_and_arrays_in_place(library, tmp_path):
+def test_scalar_and_integer_inputs_text_parameters_and_in_place_outputs(library, tmp_path):
     (path := tmp_path / "tally.py").write_text(TALLY)
     kernel, at = autotune.load(path, 5, device=library.device), np.int32([4, 0, 1, 3, 2])
     x, y = library.put(np.arange(10, dtype=np.float32))[1::2], library.put(np.ones(5, np.float32))

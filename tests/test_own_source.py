@@ -316,7 +316,7 @@ def test_zeroed_outputs_are_cleared_at_each_call(cpu):
     assert autotune.load(scale(**COUNTING, zeroed=["out"]), device=cpu)(X, out).tolist() == [128]
 
 
-def test_a_template_takes_only_the_new_names_that_cannot_change_its_meaning(cpu, tmp_path):
+def test_a_template_ignores_the_names_for_whole_kernels_except_a_valid_zeroed(cpu, tmp_path):
     text = (ROOT / "examples/square.py").read_text()
     others = (
         "source = 'notes'\noptions = ['-?']\ndefines = {'x': 1}\nscratch = constants = zeroed = flops = bytes = 'x'\n"

@@ -98,7 +98,7 @@ def test_the_budget_goes_where_the_time_does(tuned):
 
 @pytest.mark.exhaustive
 def test_recorded_products_that_the_device_cannot_run_are_skipped(cpu, tmp_path):
-    """A BLAS records what it cuts into tiles, and what it passes on. Its rows for one product add up."""
+    """The drop-in BLAS also records products that it tiles or forwards, and may write several rows for one."""
     rows = "m,n,k,precision,count\n9000000,9000000,8,,1\n8,8,8,split,1\n"
     (path := tmp_path / "shapes.csv").write_text(rows)
     options = "gemm", "--shapes", path, "--device", cpu.id, "--trials", 1, "--set", "variant=naive"
@@ -151,14 +151,14 @@ def test_a_servers_recording_is_tuned_at_a_few_row_counts(tmp_path, capsys):
         return GemmCommands(GEMM).thinned_workload(ProblemOptions(shapes=path, **options), target("h100"))[1:]
 
     assert len(chosen([f"{2**i},4096,4096,yes,1" for i in range(8)])[0]) == 8 and not capsys.readouterr().err
-    met = [f"{m},{n},4096,yes,{10**6 if m == 37 else 1}" for n in (1024, 4096) for m in range(1, 2001)]
-    problems, counts = chosen([*met, *(f"64,64,{k},,1" for k in range(8, 800, 8))])
+    served = [f"{m},{n},4096,yes,{10**6 if m == 37 else 1}" for n in (1024, 4096) for m in range(1, 2001)]
+    problems, counts = chosen([*served, *(f"64,64,{k},,1" for k in range(8, 800, 8))])
     assert f"{len(problems)} of the 4,099 sizes" in capsys.readouterr().err and len(problems) <= 18
     for n in (1024, 4096):
         rows = [problem.m for problem in problems if problem.n == n]
         assert 37 in rows and min(rows) < 8 and max(rows) > 500
     assert max(counts, key=counts.get).m == 37
-    assert len(chosen(met, size=["1999x1024x4096"], weights=True)[0]) == len(chosen(met)[0]) + 1
+    assert len(chosen(served, size=["1999x1024x4096"], weights=True)[0]) == len(chosen(served)[0]) + 1
 
 
 def test_a_bad_cell_for_weights(tmp_path):

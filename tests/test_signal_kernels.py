@@ -1,6 +1,8 @@
 """Every valid config of a pass with callbacks must be correct, and the harnesses must see when one is not."""
 
-import numpy as np
+import math
+import re
+
 import pytest
 import scipy.fft
 import scipy.signal
@@ -104,10 +106,8 @@ def test_the_untuned_choice_follows_the_taps():
 
     assert chosen(3)["variant"] == "direct"
     assert "+" not in chosen(1000)["schedule"] and "+" in chosen(10**5)["schedule"]
-    assert (
-        np.prod(eval(chosen(2**22, dtype="complex64", mode="circular")["schedule"].replace("x", "*").replace("+", "*")))
-        == 2**22
-    )
+    circular = chosen(2**22, dtype="complex64", mode="circular")["schedule"]
+    assert math.prod(map(int, re.split("[x+]", circular))) == 2**22
 
 
 def test_oclgrind_finds_no_race_or_overrun(oclgrind):

@@ -14,7 +14,7 @@ from autotune.search.timing import interleave
     ("platform", "name", "nanoseconds"),
     [("Apple", "Apple M2 Pro", 125 / 3), ("Apple", "AMD Radeon Pro 5500M", 1), ("rusticl", "Apple M1 (G13G B1)", 1)],
 )
-def test_stamps_are_ticks_only_from_apples_driver_on_apple_silicon(cpu, monkeypatch, platform, name, nanoseconds):
+def test_timestamps_are_ticks_only_from_apples_driver_on_apple_silicon(cpu, monkeypatch, platform, name, nanoseconds):
     context = copy.copy(open_device(cpu))
     stream = context.stream()
     context.device, context._handle = replace(cpu, kind="gpu"), Namespace(name=name, platform=Namespace(name=platform))

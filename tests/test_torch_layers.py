@@ -179,7 +179,7 @@ def test_transforms_modes_and_tracers_work():
         assert_near(use(model), use(plain))
 
 
-def test_what_we_lack_is_left_to_pytorch():
+def test_complex_layers_meta_tensors_and_shape_errors_are_left_to_pytorch():
     layer = swap_linears(torch.nn.Linear(7, 3, dtype=torch.complex64, device=DEVICE))
     x = randn(5, 7, dtype=torch.complex64)
     assert torch.equal(layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias))

@@ -21,7 +21,7 @@ MODELS = {  # with the epilogue that inference should fuse
 
 
 def build(name):
-    """The weights are large enough for the activations to bend."""
+    """The weights are large enough to reach the activations' nonlinear range."""
     model = hf.AutoModel.from_config(hf.AutoConfig.for_model(name, **MODELS[name][0], initializer_range=0.2))
     for parameter in model.parameters():
         if parameter.ndim == 1:

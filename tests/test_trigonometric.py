@@ -43,13 +43,8 @@ def test_every_kind_of_array_and_in_place(library):
     x = noise((6, 20), "float32")
     given = library.put(x)
     for _ in range(2):  # A repeated call takes a shorter path.
-        assert (
-            error(
-                library.get(autotune.fft.dct(given, norm="ortho", device=library.device)),
-                scipy.fft.dct(wider(x), norm="ortho"),
-            )
-            < BOUND
-        )
+        got = library.get(autotune.fft.dct(given, norm="ortho", device=library.device))
+        assert error(got, scipy.fft.dct(wider(x), norm="ortho")) < BOUND
     assert autotune.fft.dct(given, out=given, device=library.device) is given
     assert error(library.get(given), scipy.fft.dct(wider(x))) < BOUND
 

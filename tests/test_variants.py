@@ -63,7 +63,7 @@ device, name = select("oclgrind"), sys.argv[1]
 if name == "broken":
     problem = GEMM.problem(SIZE)
     harness = GEMM.harness(open_device(device), problem)
-    harness.launcher(Broken().plan(device, problem, {"variant": "faulty", "defect": "leftovers"}))(1, 0)
+    harness.launcher(Broken().plan(device, problem, {"variant": "faulty", "defect": "stale_workspace"}))(1, 0)
     harness.context.synchronize(harness.stream)
 for cls in [cls for cls in GEMM.variants if cls.name == name]:
     verified = 0

@@ -1,4 +1,4 @@
-"""The CUDA backend on a DCU and on an Iluvatar, as far as it goes without them: on a stand-in for their CuPy."""
+"""The CUDA backend for Hygon's and Iluvatar's cards, on a stand-in for their builds of CuPy."""
 
 import os
 import shutil
@@ -58,8 +58,8 @@ def test_every_family_is_right(card, expected):
     assert on_a_standin(card, every_family) == expected
 
 
-def every_half():
-    """Times 1, each half comes back. Times a little more or less, it is rounded as NumPy rounds it."""
+def every_float16():
+    """Prints, for each alpha, whether every float16 times alpha is rounded as NumPy rounds it."""
     import numpy as np
 
     import autotune
@@ -73,7 +73,7 @@ def every_half():
 
 @pytest.mark.exhaustive
 def test_plain_cuda_converts_every_float16():
-    assert on_a_standin("iluvatar", every_half) == ["True"] * 5
+    assert on_a_standin("iluvatar", every_float16) == ["True"] * 5
 
 
 def repeated_calls():
