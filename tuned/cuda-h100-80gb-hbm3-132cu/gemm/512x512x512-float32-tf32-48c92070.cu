@@ -1,0 +1,277 @@
+// gemm 512x512x512 float32 tf32
+// variant=wgmma tile_m=64 groups=1 pingpong=0 tile_n=64 tile_k=128 resident=1 cluster=1 box=64 stages=6
+// row_threads=256 split_k=1 stream_k=0 band=8 early_start=1
+// for NVIDIA H100 80GB HBM3
+//
+// gemm: 64 blocks of 256 threads, 201824 bytes of shared memory
+//   last_matrix_a=0 last_matrix_b=0 work_items=64 ldc=512 stride_c=262144 m=512 n=512 k=512 tiles_m=8 tiles_n=8 k_iters=8 whole_tiles=64 range_iters=8 padded_iters=8 split_iters=0 band=8 early_start=1
+// reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
+//   ldc=512 stride_c=262144 m=512 n=512 k=512 tiles_m=8 tiles_n=8 k_iters=8 whole_tiles=64 range_iters=8 padded_iters=8 split_iters=0 band=8 early_start=1 tile_m=64 tile_n=64 groups=1 blocks_per_tile=4
+// workspace partials: 0 bytes
+
+#define GLOBAL
+#define SHARED
+#define INLINE __device__ __forceinline__
+#define THREAD ((int)threadIdx.x)
+#define BLOCK ((int)blockIdx.x)
+#define BLOCKS ((int)gridDim.x)
+#define BARRIER() __syncthreads()
+#define atomic_add atomicAdd
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long int64;
+#define UNROLL _Pragma("unroll")
+
+// `element` stores a float32; arithmetic and accumulators are `real`.
+typedef float element, element1;
+typedef float2 element2;
+typedef float4 element4;
+typedef float real, real1;
+typedef float2 real2;
+typedef float4 real4;
+#define widen(x) (x)
+#define narrow(x) (x)
+
+// A persistent, warp-specialised kernel. One thread of the producer warpgroup issues TMA loads into a ring of STAGES
+// buffers, each with a `full` and an `empty` mbarrier. GROUPS consumer warpgroups each multiply STRIPS times 64 rows by
+// MMA_N columns, and run a tile's epilogue while the next one loads. The blocks of a CLUSTER each take BLOCK_M of a
+// tile's rows, and multicast its B.
+// The instruction computes the tile's transpose, so its rows are C's columns, and it is A that is multicast.
+
+struct __align__(64) TensorMap { int64 opaque[16]; };
+INLINE void mbarrier_wait(uint barrier, uint phase) {
+  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+      :: "r"(barrier), "r"(phase) : "memory");
+}
+INLINE void mbarrier_expect(uint barrier, uint bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
+}
+// Arrives at `barrier` in the cluster's block `rank`.
+INLINE void mbarrier_arrive(uint barrier, uint rank) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
+}
+
+INLINE void tma_load_b(uint to, const TensorMap& map, uint barrier, int x, int y, int matrix) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5}], [%2];"
+      :: "r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(matrix) : "memory");
+}
+
+INLINE void tma_load_a(uint to, const TensorMap& map, uint barrier, int x, int y, int matrix) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5}], [%2];"
+      :: "r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(matrix) : "memory");
+}
+
+// Starts acc (64 x 64) = x (64 x 8) * y (8 x 64), plus the old acc if `add`. Addresses count 16 bytes.
+INLINE void wgmma(real (&acc)[32], const real (&x)[4], uint y, int add) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+      "{%32, %33, %34, %35}, %36, p, 1, 1; }"
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]), "+f"(acc[4]), "+f"(acc[5]), "+f"(acc[6]), "+f"(acc[7])
+      , "+f"(acc[8]), "+f"(acc[9]), "+f"(acc[10]), "+f"(acc[11]), "+f"(acc[12]), "+f"(acc[13]), "+f"(acc[14]), "+f"(acc[15])
+      , "+f"(acc[16]), "+f"(acc[17]), "+f"(acc[18]), "+f"(acc[19]), "+f"(acc[20]), "+f"(acc[21]), "+f"(acc[22]), "+f"(acc[23])
+      , "+f"(acc[24]), "+f"(acc[25]), "+f"(acc[26]), "+f"(acc[27]), "+f"(acc[28]), "+f"(acc[29]), "+f"(acc[30]), "+f"(acc[31])
+      : "r"(as_uint(x[0])), "r"(as_uint(x[1])), "r"(as_uint(x[2])), "r"(as_uint(x[3])), "l"(0x4000004000000000ull | y + 0x10000), "r"(add) : "memory");
+}
+
+extern "C" __global__ void __launch_bounds__(256, 1)
+gemm(
+    const __grid_constant__ TensorMap b_map, const __grid_constant__ TensorMap a_map, const int last_matrix_a, const int last_matrix_b,
+    const int work_items, float* c, const int64 ldc, const int64 stride_c,
+    const real alpha, const real beta, real* partials, const int64 m,
+    const int64 n, const int64 k, const int tiles_m, const int tiles_n,
+    const int k_iters, const int whole_tiles, const int range_iters, const int padded_iters,
+    const int split_iters, const int band, const int early_start) {
+  enum { TILE_M = 64, TILE_N = 64, TILE_K = 64, BLOCK_M = 64, MMA_N = 64 };
+  enum { CLUSTER = 1, GROUPS = 1, STRIPS = 1, STAGES = 6, A_BYTES = 16384, STAGE_BYTES = 32768 };
+  enum { STAGING_BYTES = 1280, STORE_BOX = 64, STAGING_LD = 40 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  char* const memory = (char*)shared_memory;
+  const uint ring = __cvta_generic_to_shared(memory), staging_start = ring + STAGES * STAGE_BYTES;
+  const uint full = staging_start + 4 * GROUPS * STAGING_BYTES, empty = full + 8 * STAGES;
+  const int warp = __shfl_sync(~0u, THREAD / 32, 0), lane = THREAD % 32, rank = (uint)BLOCK % CLUSTER;
+  if (THREAD < STAGES) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" :: "r"(full + 8 * THREAD) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(empty + 8 * THREAD), "n"(1) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+  } else if (THREAD == 32) {
+    asm volatile("prefetch.tensormap [%0];" :: "l"(&b_map) : "memory");
+    asm volatile("prefetch.tensormap [%0];" :: "l"(&a_map) : "memory");
+  }
+  BARRIER();
+  uint stage = 0, phase = 0;
+  const auto advance = [&] { if (++stage == STAGES) stage = 0, phase ^= 1; };
+
+  if (warp >= 4 * GROUPS) {  // the producer
+    if (THREAD != 128 * GROUPS) return;
+    for (int work = BLOCK / CLUSTER; work < work_items; work += BLOCKS / CLUSTER) {
+      const bool is_split = work >= whole_tiles;
+      const int end = is_split ? min((work - whole_tiles + 1) * range_iters, split_iters) : k_iters;
+      for (int begin = is_split ? (work - whole_tiles) * range_iters : 0, next; begin < end; begin = next) {
+        const int split_tile = is_split ? (uint)begin / padded_iters : 0, tile = min(work, whole_tiles) + split_tile, slot = work - whole_tiles + split_tile;
+        next = min(end, (split_tile + 1) * padded_iters);
+        const int first_iter = begin - split_tile * padded_iters, iters = min(next - begin, k_iters - first_iter);
+        // Tiles are rasterized down bands of rows, so that blocks that run together share operands in L2.
+        const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), index = tile - matrix * tiles_m * tiles_n;
+        const uint band_top = index / (uint)(band * tiles_n) * band, band_rows = min((uint)band, tiles_m - band_top), in_band = index - band_top * tiles_n;
+        const int64 row = (int64)(band_top + in_band % band_rows) * TILE_M, column = (int64)(in_band / band_rows) * TILE_N;
+        const int rows = min(m - row, (int64)TILE_M), columns = min(n - column, (int64)TILE_N);
+
+        asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
+        if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+        _Pragma("unroll 1") for (int k0 = first_iter * TILE_K; k0 < (first_iter + iters) * TILE_K; k0 += TILE_K, advance()) {
+          mbarrier_wait(empty + 8 * stage, phase ^ 1);
+          mbarrier_expect(full + 8 * stage, STAGE_BYTES);
+          UNROLL for (int box = 0; box < 2; box++) {
+            tma_load_b(ring + stage * STAGE_BYTES + box * 8192, b_map, full + 8 * stage, column + rank * BLOCK_M + box * 32, k0, min((int)matrix, last_matrix_b));
+          }
+          UNROLL for (int box = 0; box < 2; box++) {
+            tma_load_a(ring + stage * STAGE_BYTES + A_BYTES + box * 8192, a_map, full + 8 * stage, k0 + box * 32, row, min((int)matrix, last_matrix_a));
+          }
+
+        }
+      }
+    }
+  } else {  // the consumers
+    const auto release = [&](uint done) { if (THREAD % 128 < CLUSTER) mbarrier_arrive(empty + 8 * done, THREAD % 128); };
+    // A wgmma descriptor holds the low 18 bits of an address, in units of 16 bytes.
+    const uint a_start = (ring % 0x40000 + warp / 4 * 16384) / 16, b_start = (ring % 0x40000 + A_BYTES) / 16;
+    real* const staging = (real*)(memory + STAGES * STAGE_BYTES + warp * STAGING_BYTES);
+    for (int work = BLOCK / CLUSTER; work < work_items; work += BLOCKS / CLUSTER) {
+      const bool is_split = work >= whole_tiles;
+      const int end = is_split ? min((work - whole_tiles + 1) * range_iters, split_iters) : k_iters;
+      for (int begin = is_split ? (work - whole_tiles) * range_iters : 0, next; begin < end; begin = next) {
+        const int split_tile = is_split ? (uint)begin / padded_iters : 0, tile = min(work, whole_tiles) + split_tile, slot = work - whole_tiles + split_tile;
+        next = min(end, (split_tile + 1) * padded_iters);
+        const int first_iter = begin - split_tile * padded_iters, iters = min(next - begin, k_iters - first_iter);
+        // Tiles are rasterized down bands of rows, so that blocks that run together share operands in L2.
+        const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), index = tile - matrix * tiles_m * tiles_n;
+        const uint band_top = index / (uint)(band * tiles_n) * band, band_rows = min((uint)band, tiles_m - band_top), in_band = index - band_top * tiles_n;
+        const int64 row = (int64)(band_top + in_band % band_rows) * TILE_M, column = (int64)(in_band / band_rows) * TILE_N;
+        const int rows = min(m - row, (int64)TILE_M), columns = min(n - column, (int64)TILE_N);
+
+        asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
+        if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+        // B's fragments come through registers. A lane's two rows of the instruction are the neighbouring columns at
+        // `lane_x`, which is spread over a swizzled box so that the reads fall in different banks.
+        const int lane_x = (warp / 4 * STRIPS * 2 + warp % 4 / 2) * 32 + warp % 2 * 8 + lane / 8 % 2 * 16 + lane / 16 * 4 + lane / 4 % 2 * 2;
+        real acc[STRIPS][MMA_N / 2];
+        _Pragma("unroll 1") for (int iter = 0; iter < iters; iter++, advance()) {
+          const uint b_tile = b_start + stage * (STAGE_BYTES / 16);
+          mbarrier_wait(full + 8 * stage, phase);
+          real fragments[STRIPS][TILE_K / 8][4];
+          UNROLL for (int i = 0; i < STRIPS * TILE_K / 4; i++) {
+            const int strip = i / (TILE_K / 4), j = i % (TILE_K / 4), y = 4 * j + lane % 4;
+            { const real2 v = *(SHARED const real2*)(memory + stage * STAGE_BYTES + ((lane_x / 32 + 2 * strip) * TILE_K + y) * 128 + (lane_x % 32 * 4 ^ y % 8 * 16)); fragments[strip][j / 2][j % 2 * 2] = v.x; fragments[strip][j / 2][j % 2 * 2 + 1] = v.y; }
+          }
+          asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+          wgmma(acc[0], fragments[0][0], b_tile + 0, iter);
+          wgmma(acc[0], fragments[0][1], b_tile + 2, 1);
+          wgmma(acc[0], fragments[0][2], b_tile + 4, 1);
+          wgmma(acc[0], fragments[0][3], b_tile + 6, 1);
+          wgmma(acc[0], fragments[0][4], b_tile + 512, 1);
+          wgmma(acc[0], fragments[0][5], b_tile + 514, 1);
+          wgmma(acc[0], fragments[0][6], b_tile + 516, 1);
+          wgmma(acc[0], fragments[0][7], b_tile + 518, 1);
+          asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+          asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+          release(stage);
+        }
+
+        UNROLL for (int i = 0; i < STRIPS * MMA_N / 2; i++) asm volatile("" : "+f"(acc[i % STRIPS][i / STRIPS]) :: "memory");
+
+        UNROLL for (int strip = 0; strip < STRIPS; strip++) {
+          const int x = rank * BLOCK_M + 64 * strip + lane_x;
+          if (x >= columns) continue;
+          if (is_split) {
+            real* to = partials + (int64)slot * TILE_M * TILE_N + (lane % 4 * 2 * TILE_N + x);
+            UNROLL for (int i = 0; i < TILE_M / 4; to += i % 2 ? 7 * TILE_N : TILE_N, i++) {
+              const int y = i / 2 * 8 + i % 2 + lane % 4 * 2;
+              real pair[2] = { acc[strip][2 * i - i % 2], acc[strip][2 * i - i % 2 + 2] };
+              if (i / 2 * 8 + i % 2 < rows - lane % 4 * 2) {
+                { real2 v; v.x = pair[0]; v.y = pair[1]; __stwb((real2*)(to), v); }
+              }
+            }
+          } else if (beta == 0 && n % 2 == 0) {
+            float* to = c + (matrix * stride_c + row * ldc + column) + (lane % 4 * 2 * ldc + x);
+            UNROLL for (int i = 0; i < TILE_M / 4; to += i % 2 ? 7 * ldc : ldc, i++) {
+              const int y = i / 2 * 8 + i % 2 + lane % 4 * 2;
+              real pair[2] = { acc[strip][2 * i - i % 2], acc[strip][2 * i - i % 2 + 2] };
+              if (i / 2 * 8 + i % 2 < rows - lane % 4 * 2) {
+                UNROLL for (int e = 0; e < 2; e++) pair[e] = alpha * pair[e];
+                { float2 v; v.x = pair[0]; v.y = pair[1]; __stwb((float2*)(to), v); }
+              }
+            }
+          } else {
+            float* to = c + (matrix * stride_c + row * ldc + column) + (lane % 4 * 2 * ldc + x);
+            UNROLL for (int i = 0; i < TILE_M / 4; to += i % 2 ? 7 * ldc : ldc, i++) {
+              const int y = i / 2 * 8 + i % 2 + lane % 4 * 2;
+              real pair[2] = { acc[strip][2 * i - i % 2], acc[strip][2 * i - i % 2 + 2] };
+              if (i / 2 * 8 + i % 2 < rows - lane % 4 * 2) {
+                UNROLL for (int e = 0; e < 2; e++) if (x + e < columns) to[e] = (beta == 0 ? alpha * pair[e] : fma(beta, (real)(*(to + e)), alpha * pair[e]));
+              }
+            }
+          }
+        }
+      }
+    }
+  }
+}
+
+// The split-K reduction: adds the parts of each split tile, always in the same order, and applies the epilogue.
+// If there are many parts, `groups` groups of threads each add some of them, and combine their sums in shared memory.
+extern "C" __global__ void __launch_bounds__(256)
+reduce_partials(
+    float* c, const int64 ldc, const int64 stride_c, const real alpha,
+    const real beta, real* partials, const int64 m, const int64 n,
+    const int64 k, const int tiles_m, const int tiles_n, const int k_iters,
+    const int whole_tiles, const int range_iters, const int padded_iters, const int split_iters,
+    const int band, const int early_start, const int tile_m, const int tile_n,
+    const int groups, const int blocks_per_tile) {
+  enum { THREADS = 256, WIDTH = 4 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  real* const group_sums = (real*)shared_memory;
+  const int split_tile = BLOCK / blocks_per_tile, tile = whole_tiles + split_tile;
+  // Tiles are rasterized down bands of rows, so that blocks that run together share operands in L2.
+  const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), index = tile - matrix * tiles_m * tiles_n;
+  const uint band_top = index / (uint)(band * tiles_n) * band, band_rows = min((uint)band, tiles_m - band_top), in_band = index - band_top * tiles_n;
+  const int64 row = (int64)(band_top + in_band % band_rows) * tile_m, column = (int64)(in_band / band_rows) * tile_n;
+  const int rows = min(m - row, (int64)tile_m), columns = min(n - column, (int64)tile_n);
+  const int group_size = THREADS / groups, group = THREAD / group_size;
+  const int i = (BLOCK % blocks_per_tile * group_size + THREAD % group_size) * WIDTH, y = i / tile_n, x = i % tile_n;
+  const bool inside = y < rows && x < columns;
+  const int first_slot = split_tile * padded_iters / range_iters + split_tile, last_slot = (split_tile * padded_iters + k_iters - 1) / range_iters + split_tile;
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
+  if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+  real total[WIDTH] = {0};
+  if (inside) {
+    _Pragma("unroll 4") for (int slot = first_slot + group; slot <= last_slot; slot += groups) {
+      real part[WIDTH];
+      { const real4 v = *(GLOBAL const real4*)(partials + (int64)slot * tile_m * tile_n + i); part[0] = v.x; part[1] = v.y; part[2] = v.z; part[3] = v.w; }
+      UNROLL for (int e = 0; e < WIDTH; e++) total[e] += part[e];
+    }
+  }
+  UNROLL for (int e = 0; e < WIDTH; e++) group_sums[e * THREADS + THREAD] = total[e];
+  BARRIER();
+  if (inside && group == 0) {
+    for (int other = 1; other < groups; other++) {
+      UNROLL for (int e = 0; e < WIDTH; e++) total[e] += group_sums[e * THREADS + other * group_size + THREAD];
+    }
+    GLOBAL float* const to = c + (matrix * stride_c + row * ldc + column) + y * ldc + x;
+    if (beta == 0 && x + 4 <= columns) {
+      UNROLL for (int e = 0; e < 4; e++) total[e] = alpha * total[e];
+      { float4 v; v.x = total[0]; v.y = total[1]; v.z = total[2]; v.w = total[3]; __stwb((float4*)(to), v); }
+    } else {
+      UNROLL for (int e = 0; e < 4; e++) {
+        if (x + e < columns) to[e] = (beta == 0 ? alpha * total[e] : fma(beta, (real)(*(to + e)), alpha * total[e]));
+      }
+    }
+  }
+}

@@ -1,0 +1,314 @@
+// gemm 655x283x3033 float16
+// variant=wgmma tile_m=64 groups=1 pingpong=0 tile_n=32 tile_k=128 resident=1 cluster=1 box=32 stages=4
+// row_threads=256 split_k=1 stream_k=0 band=8 early_start=1
+// for NVIDIA H100 80GB HBM3
+//
+// repack: 1400 blocks of 256 threads
+//   k=3033 early_start=1 lda=3033 stride_a=1986615 extent_a=655 matrices_a=1 packed_ld_a=3072 blocks_a=973 ldb=283 stride_b=858339 extent_b=283 matrices_b=1 packed_ld_b=320 blocks_b=427
+// gemm: 99 blocks of 256 threads, 116736 bytes of shared memory
+//   last_matrix_a=0 last_matrix_b=0 work_items=99 ldc=283 stride_c=185365 m=655 n=283 k=3033 tiles_m=11 tiles_n=9 k_iters=24 whole_tiles=99 range_iters=24 padded_iters=24 split_iters=0 band=8 early_start=1
+// reduce_partials: 0 blocks of 256 threads, 4096 bytes of shared memory
+//   ldc=283 stride_c=185365 m=655 n=283 k=3033 tiles_m=11 tiles_n=9 k_iters=24 whole_tiles=99 range_iters=24 padded_iters=24 split_iters=0 band=8 early_start=1 tile_m=64 tile_n=32 groups=1 blocks_per_tile=2
+// workspace packed_a: 4024320 bytes
+// workspace packed_b: 1941120 bytes
+// workspace partials: 0 bytes
+
+#define GLOBAL
+#define SHARED
+#define INLINE __device__ __forceinline__
+#define THREAD ((int)threadIdx.x)
+#define BLOCK ((int)blockIdx.x)
+#define BLOCKS ((int)gridDim.x)
+#define BARRIER() __syncthreads()
+#define atomic_add atomicAdd
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long int64;
+#define UNROLL _Pragma("unroll")
+
+// `element` stores a float32; arithmetic and accumulators are `real`.
+typedef float element, element1;
+typedef float2 element2;
+typedef float4 element4;
+typedef float real, real1;
+typedef float2 real2;
+typedef float4 real4;
+#define widen(x) (x)
+#define narrow(x) (x)
+
+INLINE float from_float16(ushort x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+INLINE ushort to_float16(float x) { ushort y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+
+// Copies 16-bit operands to rows that start on 16-byte boundaries. A thread makes one vector of eight elements
+// from the two aligned vectors that it straddles; at a row's ends, it goes element by element.
+INLINE void repack(ushort* to, const ushort* from, int64 ld, int64 stride, int packed_ld, uint matrices, uint rows, int length, uint vector) {
+  const uint vectors = (length + 7) / 8, row = vector / vectors, matrix = row / rows;
+  if (matrix >= matrices) return;
+  const int x = vector % vectors * 8;
+  from += matrix * stride + row % rows * ld + x;
+  const int shift = (int64)from / 2 & 7;
+  uint w[8] = {0};
+  if (x >= shift && x - shift + 16 <= length) {
+    const uint4 low = *(const uint4*)(from - shift), high = *(const uint4*)(from - shift + 8);
+    w[0] = low.x, w[1] = low.y, w[2] = low.z, w[3] = low.w, w[4] = high.x, w[5] = high.y, w[6] = high.z, w[7] = high.w;
+    UNROLL for (int i = 0; i < 6; i++) w[i] = shift & 4 ? w[i + 2] : w[i];
+    UNROLL for (int i = 0; i < 5; i++) w[i] = shift & 2 ? w[i + 1] : w[i];
+    UNROLL for (int i = 0; i < 4; i++) w[i] = __funnelshift_r(w[i], w[i + 1], shift % 2 * 16);
+  } else {
+    UNROLL for (int e = 0; e < 8; e++) w[e / 2] |= (x + e < length ? from[e] : 0u) << e % 2 * 16;
+  }
+  __stwb((uint4*)(to + (int64)row * packed_ld + x), make_uint4(w[0], w[1], w[2], w[3]));
+}
+
+extern "C" __global__ void __launch_bounds__(256)
+repack(
+    const int k, const int early_start, const ushort* a, const int64 lda,
+    const int64 stride_a, ushort* packed_a, const int extent_a, const int matrices_a,
+    const int packed_ld_a, const int blocks_a, const ushort* b, const int64 ldb,
+    const int64 stride_b, ushort* packed_b, const int extent_b, const int matrices_b,
+    const int packed_ld_b, const int blocks_b) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
+  if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+  uint block = BLOCK;
+  if (block < blocks_a) {
+    repack(packed_a, a, lda, stride_a, packed_ld_a, matrices_a, extent_a, k, block * 256 + THREAD);
+    return;
+  }
+  block -= blocks_a;
+  if (block < blocks_b) {
+    repack(packed_b, b, ldb, stride_b, packed_ld_b, matrices_b, k, extent_b, block * 256 + THREAD);
+    return;
+  }
+}
+
+// A persistent, warp-specialised kernel. One thread of the producer warpgroup issues TMA loads into a ring of STAGES
+// buffers, each with a `full` and an `empty` mbarrier. GROUPS consumer warpgroups each multiply STRIPS times 64 rows by
+// MMA_N columns, and run a tile's epilogue while the next one loads. The blocks of a CLUSTER each take BLOCK_M of a
+// tile's rows, and multicast its B.
+
+struct __align__(64) TensorMap { int64 opaque[16]; };
+INLINE void mbarrier_wait(uint barrier, uint phase) {
+  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+      :: "r"(barrier), "r"(phase) : "memory");
+}
+INLINE void mbarrier_expect(uint barrier, uint bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
+}
+// Arrives at `barrier` in the cluster's block `rank`.
+INLINE void mbarrier_arrive(uint barrier, uint rank) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
+}
+
+INLINE void tma_load_a(uint to, const TensorMap& map, uint barrier, int x, int y, int matrix) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5}], [%2];"
+      :: "r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(matrix) : "memory");
+}
+
+INLINE void tma_load_b(uint to, const TensorMap& map, uint barrier, int x, int y, int matrix) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5}], [%2];"
+      :: "r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(matrix) : "memory");
+}
+
+// Starts acc (64 x 32) = x (64 x 16) * y (16 x 32), plus the old acc if `add`. Addresses count 16 bytes.
+INLINE void wgmma(real (&acc)[16], uint x, uint y, int add) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %18, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
+      "%16, %17, p, 1, 1, 0, 1; }"
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]), "+f"(acc[4]), "+f"(acc[5]), "+f"(acc[6]), "+f"(acc[7])
+      , "+f"(acc[8]), "+f"(acc[9]), "+f"(acc[10]), "+f"(acc[11]), "+f"(acc[12]), "+f"(acc[13]), "+f"(acc[14]), "+f"(acc[15])
+      : "l"(0x4000004000000000ull | x + 0x10000), "l"(0x8000002000000000ull | y + 0x2000000), "r"(add) : "memory");
+}
+
+extern "C" __global__ void __launch_bounds__(256, 1)
+gemm(
+    const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map, const int last_matrix_a, const int last_matrix_b,
+    const int work_items, ushort* c, const int64 ldc, const int64 stride_c,
+    const real alpha, const real beta, real* partials, const int64 m,
+    const int64 n, const int64 k, const int tiles_m, const int tiles_n,
+    const int k_iters, const int whole_tiles, const int range_iters, const int padded_iters,
+    const int split_iters, const int band, const int early_start) {
+  enum { TILE_M = 64, TILE_N = 32, TILE_K = 128, BLOCK_M = 64, MMA_N = 32 };
+  enum { CLUSTER = 1, GROUPS = 1, STRIPS = 1, STAGES = 4, A_BYTES = 16384, STAGE_BYTES = 24576 };
+  enum { STAGING_BYTES = 1280, STORE_BOX = 32, STAGING_LD = 40 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  char* const memory = (char*)shared_memory;
+  const uint ring = __cvta_generic_to_shared(memory), staging_start = ring + STAGES * STAGE_BYTES;
+  const uint full = staging_start + 4 * GROUPS * STAGING_BYTES, empty = full + 8 * STAGES;
+  const int warp = __shfl_sync(~0u, THREAD / 32, 0), lane = THREAD % 32, rank = (uint)BLOCK % CLUSTER;
+  if (THREAD < STAGES) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" :: "r"(full + 8 * THREAD) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(empty + 8 * THREAD), "n"(1) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+  } else if (THREAD == 32) {
+    asm volatile("prefetch.tensormap [%0];" :: "l"(&a_map) : "memory");
+    asm volatile("prefetch.tensormap [%0];" :: "l"(&b_map) : "memory");
+  }
+  BARRIER();
+  uint stage = 0, phase = 0;
+  const auto advance = [&] { if (++stage == STAGES) stage = 0, phase ^= 1; };
+
+  if (warp >= 4 * GROUPS) {  // the producer
+    if (THREAD != 128 * GROUPS) return;
+    for (int work = BLOCK / CLUSTER; work < work_items; work += BLOCKS / CLUSTER) {
+      const bool is_split = work >= whole_tiles;
+      const int end = is_split ? min((work - whole_tiles + 1) * range_iters, split_iters) : k_iters;
+      for (int begin = is_split ? (work - whole_tiles) * range_iters : 0, next; begin < end; begin = next) {
+        const int split_tile = is_split ? (uint)begin / padded_iters : 0, tile = min(work, whole_tiles) + split_tile, slot = work - whole_tiles + split_tile;
+        next = min(end, (split_tile + 1) * padded_iters);
+        const int first_iter = begin - split_tile * padded_iters, iters = min(next - begin, k_iters - first_iter);
+        // Tiles are rasterized down bands of rows, so that blocks that run together share operands in L2.
+        const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), index = tile - matrix * tiles_m * tiles_n;
+        const uint band_top = index / (uint)(band * tiles_n) * band, band_rows = min((uint)band, tiles_m - band_top), in_band = index - band_top * tiles_n;
+        const int64 row = (int64)(band_top + in_band % band_rows) * TILE_M, column = (int64)(in_band / band_rows) * TILE_N;
+        const int rows = min(m - row, (int64)TILE_M), columns = min(n - column, (int64)TILE_N);
+
+        asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
+        if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+        _Pragma("unroll 1") for (int k0 = first_iter * TILE_K; k0 < (first_iter + iters) * TILE_K; k0 += TILE_K, advance()) {
+          mbarrier_wait(empty + 8 * stage, phase ^ 1);
+          mbarrier_expect(full + 8 * stage, STAGE_BYTES);
+          UNROLL for (int box = 0; box < 2; box++) {
+            tma_load_a(ring + stage * STAGE_BYTES + box * 8192, a_map, full + 8 * stage, k0 + box * 64, row + rank * BLOCK_M, min((int)matrix, last_matrix_a));
+          }
+          UNROLL for (int box = 0; box < 1; box++) {
+            tma_load_b(ring + stage * STAGE_BYTES + A_BYTES + box * 8192, b_map, full + 8 * stage, column + box * 32, k0, min((int)matrix, last_matrix_b));
+          }
+
+        }
+      }
+    }
+  } else {  // the consumers
+    const auto release = [&](uint done) { if (THREAD % 128 < CLUSTER) mbarrier_arrive(empty + 8 * done, THREAD % 128); };
+    // A wgmma descriptor holds the low 18 bits of an address, in units of 16 bytes.
+    const uint a_start = (ring % 0x40000 + warp / 4 * 8192) / 16, b_start = (ring % 0x40000 + A_BYTES) / 16;
+    real* const staging = (real*)(memory + STAGES * STAGE_BYTES + warp * STAGING_BYTES);
+    for (int work = BLOCK / CLUSTER; work < work_items; work += BLOCKS / CLUSTER) {
+      const bool is_split = work >= whole_tiles;
+      const int end = is_split ? min((work - whole_tiles + 1) * range_iters, split_iters) : k_iters;
+      for (int begin = is_split ? (work - whole_tiles) * range_iters : 0, next; begin < end; begin = next) {
+        const int split_tile = is_split ? (uint)begin / padded_iters : 0, tile = min(work, whole_tiles) + split_tile, slot = work - whole_tiles + split_tile;
+        next = min(end, (split_tile + 1) * padded_iters);
+        const int first_iter = begin - split_tile * padded_iters, iters = min(next - begin, k_iters - first_iter);
+        // Tiles are rasterized down bands of rows, so that blocks that run together share operands in L2.
+        const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), index = tile - matrix * tiles_m * tiles_n;
+        const uint band_top = index / (uint)(band * tiles_n) * band, band_rows = min((uint)band, tiles_m - band_top), in_band = index - band_top * tiles_n;
+        const int64 row = (int64)(band_top + in_band % band_rows) * TILE_M, column = (int64)(in_band / band_rows) * TILE_N;
+        const int rows = min(m - row, (int64)TILE_M), columns = min(n - column, (int64)TILE_N);
+
+        asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
+        if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+        const int left = 0;
+
+        real acc[STRIPS][MMA_N / 2];
+        uint previous;
+        _Pragma("unroll 1") for (int iter = 0; iter < iters; iter++, previous = stage, advance()) {
+          const uint a_tile = a_start + stage * (STAGE_BYTES / 16), b_tile = b_start + stage * (STAGE_BYTES / 16);
+          mbarrier_wait(full + 8 * stage, phase);
+          asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+          wgmma(acc[0], a_tile + 0, b_tile + 0, iter);
+          wgmma(acc[0], a_tile + 2, b_tile + 64, 1);
+          wgmma(acc[0], a_tile + 4, b_tile + 128, 1);
+          wgmma(acc[0], a_tile + 6, b_tile + 192, 1);
+          wgmma(acc[0], a_tile + 512, b_tile + 256, 1);
+          wgmma(acc[0], a_tile + 514, b_tile + 320, 1);
+          wgmma(acc[0], a_tile + 516, b_tile + 384, 1);
+          wgmma(acc[0], a_tile + 518, b_tile + 448, 1);
+          asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+          asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+          if (iter) release(previous);
+        }
+
+        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+        release(previous);
+        UNROLL for (int i = 0; i < 1 * MMA_N / 2; i++) asm volatile("" : "+f"(acc[i % 1][i / 1]) :: "memory");
+
+        UNROLL for (int strip = 0; strip < STRIPS; strip++) {
+          const int top = rank * BLOCK_M + (warp / 4 * STRIPS + strip) * 64 + warp % 4 * 16;
+          if (top >= rows) continue;
+          if (is_split) {
+            real* const first_pair = partials + (int64)slot * TILE_M * TILE_N + (top + lane / 4) * TILE_N + (left + lane % 4 * 2);
+            UNROLL for (int i = 0; i < TILE_N / 2; i += 2) {
+              real* const to = first_pair + i % 4 * 4 * TILE_N + i / 4 * 8;
+              if (i % 4 * 4 < rows - top - lane / 4 && i / 4 * 8 < columns - left - lane % 4 * 2) {
+                { real2 v; v.x = acc[strip][i]; v.y = acc[strip][i + 1]; __stwb((real2*)(to), v); }
+              }
+            }
+          } else {
+            UNROLL for (int i = 0; i < (TILE_N + 31) / 32 * 2; i++) {
+              const int y = top + i % 2 * 8, x = i / 2 * 32;
+              __syncwarp();
+              UNROLL for (int j = 0; j < 32; j += 8) {
+                if (x + j < TILE_N) { real2 v; v.x = acc[strip][(x + j) / 2 + i % 2 * 2]; v.y = acc[strip][(x + j) / 2 + i % 2 * 2 + 1]; *(SHARED real2*)(staging + lane / 4 * STAGING_LD + j + lane % 4 * 2) = v; }
+              }
+              __syncwarp();
+              const int inside = x + lane < min(TILE_N, columns - left) ? min(8, rows - y) : 0;
+              ushort* to = c + (matrix * stride_c + (row + y) * ldc + column) + (left + x + lane);
+              if (beta == 0) {
+                real staged[8];
+                UNROLL for (int r = 0; r < 8; r++) staged[r] = staging[r * STAGING_LD + lane];
+                UNROLL for (int r = 0; r < 8; r++, to += ldc) if (r < inside) *to = to_float16(alpha * staged[r]);
+              } else {
+                _Pragma("unroll 1") for (int r = 0; r < inside; r++, to += ldc) {
+                  *to = to_float16(fma(beta, from_float16(*(to)), alpha * staging[r * STAGING_LD + lane]));
+                }
+              }
+            }
+          }
+        }
+      }
+    }
+  }
+}
+
+// The split-K reduction: adds the parts of each split tile, always in the same order, and applies the epilogue.
+// If there are many parts, `groups` groups of threads each add some of them, and combine their sums in shared memory.
+extern "C" __global__ void __launch_bounds__(256)
+reduce_partials(
+    ushort* c, const int64 ldc, const int64 stride_c, const real alpha,
+    const real beta, real* partials, const int64 m, const int64 n,
+    const int64 k, const int tiles_m, const int tiles_n, const int k_iters,
+    const int whole_tiles, const int range_iters, const int padded_iters, const int split_iters,
+    const int band, const int early_start, const int tile_m, const int tile_n,
+    const int groups, const int blocks_per_tile) {
+  enum { THREADS = 256, WIDTH = 4 };
+  extern __shared__ __align__(1024) char shared_memory[];
+  real* const group_sums = (real*)shared_memory;
+  const int split_tile = BLOCK / blocks_per_tile, tile = whole_tiles + split_tile;
+  // Tiles are rasterized down bands of rows, so that blocks that run together share operands in L2.
+  const uint matrix = tile < tiles_m * tiles_n ? 0 : tile / (uint)(tiles_m * tiles_n), index = tile - matrix * tiles_m * tiles_n;
+  const uint band_top = index / (uint)(band * tiles_n) * band, band_rows = min((uint)band, tiles_m - band_top), in_band = index - band_top * tiles_n;
+  const int64 row = (int64)(band_top + in_band % band_rows) * tile_m, column = (int64)(in_band / band_rows) * tile_n;
+  const int rows = min(m - row, (int64)tile_m), columns = min(n - column, (int64)tile_n);
+  const int group_size = THREADS / groups, group = THREAD / group_size;
+  const int i = (BLOCK % blocks_per_tile * group_size + THREAD % group_size) * WIDTH, y = i / tile_n, x = i % tile_n;
+  const bool inside = y < rows && x < columns;
+  const int first_slot = split_tile * padded_iters / range_iters + split_tile, last_slot = (split_tile * padded_iters + k_iters - 1) / range_iters + split_tile;
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // PDL: wait for the preceding kernel.
+  if (early_start) asm volatile("griddepcontrol.launch_dependents;");
+
+  real total[WIDTH] = {0};
+  if (inside) {
+    _Pragma("unroll 4") for (int slot = first_slot + group; slot <= last_slot; slot += groups) {
+      real part[WIDTH];
+      { const real4 v = *(GLOBAL const real4*)(partials + (int64)slot * tile_m * tile_n + i); part[0] = v.x; part[1] = v.y; part[2] = v.z; part[3] = v.w; }
+      UNROLL for (int e = 0; e < WIDTH; e++) total[e] += part[e];
+    }
+  }
+  UNROLL for (int e = 0; e < WIDTH; e++) group_sums[e * THREADS + THREAD] = total[e];
+  BARRIER();
+  if (inside && group == 0) {
+    for (int other = 1; other < groups; other++) {
+      UNROLL for (int e = 0; e < WIDTH; e++) total[e] += group_sums[e * THREADS + other * group_size + THREAD];
+    }
+    GLOBAL ushort* const to = c + (matrix * stride_c + row * ldc + column) + y * ldc + x;
+    UNROLL for (int e = 0; e < 4; e++) {
+      if (x + e < columns) to[e] = to_float16(beta == 0 ? alpha * total[e] : fma(beta, from_float16(*(to + e)), alpha * total[e]));
+    }
+  }
+}
