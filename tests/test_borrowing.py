@@ -1,6 +1,7 @@
 """A card borrows the tuned entries of other cards of its architecture."""
 
 import math
+import shutil
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -56,6 +57,15 @@ def test_the_shipped_entries_serve_the_same_architecture(tuned, device, family):
         assert (choice.origin, choice.borrowed.table, choice.tuned_on_this_card) == ("nearest", shipped, False)
         assert choice.predicted == (device.units != H100.units)
         assert choice.predicted or entry.config.items() <= choice.config.items()
+
+
+@pytest.mark.parametrize("device", [H100, H200], ids=lambda device: device.key)
+def test_a_copy_of_the_shipped_table_changes_no_prediction(tuned, tmp_path, device):
+    """That is what a user has in `./tuned` who installs from a clone and then works in it."""
+    shutil.copytree(resource("tuned") / H100.key / "gemm", tmp_path / "clone" / H100.key / "gemm")
+    problem = GEMM.problem((707, 1024, 1024))
+    alone, with_copy = (selector_for(GEMM, device, problem, root) for root in (tuned, tmp_path / "clone"))
+    assert list(with_copy.predictions(problem)) == list(alone.predictions(problem)) != []
 
 
 def test_the_nearest_card_of_each_folder_lends(tuned):

@@ -145,8 +145,11 @@ class Selector:
         self.unsized = without_sizes(family, problem)
         self.entries: list[TunedEntry] = []
         failed = {e.identity for table in tables for e in table if e.failure}  # even if another table has it too
+        earlier: dict[Hashable, Config] = {}  # A copy of a measurement must not take a second place on the shortlist.
         for entries, source in [*((table, None) for table in tables), *((b.entries, b) for b in borrowed)]:
-            for entry in sorted(entries, key=lambda e: e.seconds):
+            fresh = (e for e in entries if earlier.get((e.problem, e.seconds)) != e.config)
+            for entry in sorted(fresh, key=lambda e: e.seconds):
+                earlier[entry.problem, entry.seconds] = entry.config
                 distance = self.unsized.distance(without_sizes(family, entry.problem))
                 if distance < math.inf and not (entry.failure or (failed and entry.identity in failed)):
                     self.entries.append(TunedEntry(self, entry, source, 2.0**distance))
