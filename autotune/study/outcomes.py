@@ -59,7 +59,8 @@ class Ratio(NamedTuple):
 
     @property
     def outcome(self) -> Outcome:
-        if max(self.value, 1 / self.value) > 1 + max(self.noise, RESOLUTION):
+        factor = 1 + max(self.noise, RESOLUTION)
+        if self.value > factor or self.value < 1 / factor:
             return "different"
         return "no difference" if self.bound <= WIDEST_BOUND else "too noisy"
 
