@@ -94,7 +94,12 @@ def data():
 
 
 @pytest.fixture
-def offloaded(monkeypatch):
+def seeded_torch():
+    pytest.importorskip("torch").manual_seed(0)
+
+
+@pytest.fixture
+def offloaded(monkeypatch, seeded_torch):
     """Forces PyTorch's products onto our kernels, and starts with nothing compiled or reported."""
     torch = pytest.importorskip("torch")
     monkeypatch.setenv("AUTOTUNE_OFFLOAD", "always")
@@ -102,7 +107,6 @@ def offloaded(monkeypatch):
     import_module("autotune.torch.routes").ROUTES.clear()  # A product is reported only when its route is made.
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
-    torch.manual_seed(0)
     with import_module("torch._inductor.config").patch(shape_padding=False):  # On a GPU, timings decide what is padded.
         yield
 

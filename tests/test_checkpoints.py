@@ -10,17 +10,13 @@ from torch_support import DEVICE, assert_near, randn, torch
 
 import autotune
 
+pytestmark = pytest.mark.usefixtures("seeded_torch")
 safetensors = pytest.importorskip("safetensors.torch")
 load_quantized, quantize, nn = autotune.torch.load_quantized, autotune.torch.quantize, torch.nn
 RECORDED = ROOT / "tests" / "recorded" / "checkpoints"
 NAMES = sorted(path.parent.name for path in RECORDED.glob("*/model.safetensors"))
 GPTQ, AWQ, PACKED = "gptqmodel-v2-int4-act-order", "autoawq-group-32", "compressed-tensors-packed-int4-asymmetric"
 FLOAT8, WEIGHTS = "compressed-tensors-float8-dynamic-channel", "config_groups.group_0.weights"
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 def weight_of(name):

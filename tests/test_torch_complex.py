@@ -9,12 +9,8 @@ import autotune
 import autotune.torch
 from autotune.runtime import product
 
+pytestmark = pytest.mark.usefixtures("seeded_torch")
 VIEWS = [lambda x: x, torch.conj, torch._neg_view, lambda x: torch._neg_view(x.conj())]
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 def test_lazy_views():
