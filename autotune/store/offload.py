@@ -52,7 +52,7 @@ def decide(
     """Decides whether our kernel or the installed library takes a call, and says why.
 
     `saved_bytes` and `saved_launches` are what the library's route needs beyond its one plain call. `host_seconds` is
-    how much longer that route takes the host, where the program waits for it.
+    the extra host time of that route, which counts only in a host-bound program.
     """
     if (ours := forced()) is not None:
         return Decision(ours, f"AUTOTUNE_OFFLOAD is {'always' if ours else 'never'}.")

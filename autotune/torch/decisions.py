@@ -96,8 +96,10 @@ def judge(
         saved_bytes, launches = product.saved_bytes * matrices[-1].numel(), product.saved_launches
         if len(problems) > 1:  # The parts are laid out differently, so they cannot run as one.
             saved_bytes = launches = 0
-        savings = {"saved_bytes": saved_bytes, "saved_launches": launches}
-        return decide(device, problem, tuned_folder(None), **savings, host_seconds=host_seconds)
+        root = tuned_folder(None)
+        return decide(
+            device, problem, root, saved_bytes=saved_bytes, saved_launches=launches, host_seconds=host_seconds
+        )
 
     def forced(ours: bool, reason: str) -> Verdict:
         return Verdict(product, problems, Decision(ours, reason), is_forced=True)

@@ -16,7 +16,7 @@ from autotune.torch.routes import ROUTES, Run, Tensors, declined, route
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # Gradients and casts go through an operator in Python. The device must be busy for this long to hide its host time.
 _HIDING_SECONDS = 100e-6
-# Eager models of short layers wait for the host, and a direct launch takes it this much less than a declined layer.
+# Eager models with short layers are host-bound. Our direct launch needs this much less host time than a declined layer.
 _SAVED_HOST_SECONDS = 10e-6
 
 
