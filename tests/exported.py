@@ -45,13 +45,16 @@ def build(folder, flags="", shared=False):
     return built
 
 
-def with_drivers(folder):
+def with_drivers(folder, sanitized=False):
     """Gives the environment in which a C program finds the OpenCL drivers that Python has.
 
-    It hides the system's other drivers, since Intel's GPU driver does not load under AddressSanitizer.
+    A sanitized program goes without Intel's GPU driver, which does not load under AddressSanitizer.
     """
-    for number, driver in enumerate(os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)):
-        (folder / f"{number}.icd").write_text(driver)
+    registered = [path.read_text().strip() for path in Path("/etc/OpenCL/vendors").glob("*.icd")]
+    drivers = dict.fromkeys([*os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep), *registered])
+    for number, driver in enumerate(filter(None, drivers)):
+        if not (sanitized and "libigdrcl" in driver):
+            (folder / f"{number}.icd").write_text(driver)
     return os.environ | ({"OCL_ICD_VENDORS": str(folder)} if os.environ.get("OCL_ICD_FILENAMES") else {})
 
 

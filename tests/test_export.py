@@ -130,7 +130,7 @@ def assert_chooses_as_python(library, at, device, root, dtype):
 @pytest.mark.exhaustive
 def test_the_examples_run_under_the_sanitizers(exported, tmp_path):
     device, folder, _ = exported
-    environment = with_drivers(tmp_path) | {"ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0"}
+    environment = with_drivers(tmp_path, sanitized=True) | {"ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0"}
     built = build(folder, "-fsanitize=address,undefined -fno-sanitize-recover=all")
     for family in FAMILIES:
         assert "right" in run(built / f"example_{family}", env=environment), device
