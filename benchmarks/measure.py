@@ -69,6 +69,7 @@ PAGES = {
         "pairs": "similarity_suite.py .",
         "nearest": "nearest_suite.py 250000 250000",
         "cpu-pairs": "similarity_suite.py . cpu cpu-dense",
+        "cpu-commands": "similarity_suite.py . command tenfold",
         "cpu-nearest": "nearest_suite.py 50000 250000",
         "cpu-unifrac": "unifrac_peer.py",
         "cpu-cluster": "cluster_cost.py",

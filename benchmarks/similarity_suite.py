@@ -5,6 +5,7 @@ The tables are made, as BIOM files, from the public data under $AUTOTUNE_TEST_DA
 
 import functools
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -28,6 +29,7 @@ from autotune.paths import tuned_folder
 from autotune.runtime.comparison import Comparison
 from autotune.search.timing import interleave
 
+CLI = Path(__file__).parent.parent / "cli.py"
 DATA = Path(os.environ["AUTOTUNE_TEST_DATA"], "similarity")
 SCRATCH = tempfile.TemporaryDirectory()
 READS = 100_000  # in a resampled shotgun sample
@@ -83,29 +85,27 @@ def write_table(name: str, path: Path) -> None:
 @functools.cache
 def table_arguments(name: str) -> str:
     """Write a table as BIOM, and return the arguments for it and its tree."""
-    with ProcessPoolExecutor(1) as pool:  # Linux would count this process's peak memory in each command's.
-        pool.submit(write_table, name, path := Path(SCRATCH.name, f"{name}.biom")).result()
+    write_table(name, path := Path(SCRATCH.name, f"{name}.biom"))
     tree, ids = tree_files("metaphlan2" if name == "shotgun" else "gg13")
     return f"{path} --tree {tree} --ids {ids}"
 
 
-def time_command(table: str, name: str = "distances") -> dict[str, float]:
-    output = Path(SCRATCH.name, "distances.npy" if name == "distances" else "hits.tsv")
-    command = [
-        sys.executable,
-        Path(__file__).parent.parent / "cli.py",
-        name,
-        *table_arguments(table).split(),
-        "-o",
-        output,
-    ]
+def resources_of(command: list[str | Path]) -> dict[str, float]:
     start = time.perf_counter()
     _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    seconds = time.perf_counter() - start
     assert status == 0
+    return {"seconds": time.perf_counter() - start, "peak_resident_gb": usage.ru_maxrss / 2**20}
+
+
+def time_command(table: str, name: str = "distances") -> dict[str, float]:
+    """A new process starts the command, since Linux counts a parent's peak memory as its child's."""
+    output = Path(SCRATCH.name, "distances.npy" if name == "distances" else "hits.tsv")
+    command = [sys.executable, CLI, name, *table_arguments(table).split(), "-o", output]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        resources = pool.submit(resources_of, command).result()
     size = output.stat().st_size
     output.unlink()
-    return {"seconds": seconds, "peak_resident_gb": usage.ru_maxrss / 2**20, "output_gb": size / 2**30}
+    return resources | {"output_gb": size / 2**30}
 
 
 def compare_metrics() -> dict[str, dict[str, float]]:
