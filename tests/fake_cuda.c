@@ -1,6 +1,7 @@
 /* A stand-in for NVIDIA's driver, which prints each launch. The variable of the environment that is named after a kernel
  * gives its arguments as letters: l for 64 bits, i for 32, f for a float, and t for a tensor map. Its memory is
- * the host's, and starts as ones in float32. It refuses a copy with no context, out of bounds, or of pageable memory. */
+ * the host's, and starts as ones in float32. It refuses a copy with no context, out of bounds, or of pageable memory.
+ * With FAKE_EMPTY_MODULES set, it finds no kernel in a module. A caller may read how many `modules` are loaded. */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +14,6 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) DONE
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) DONE
 CUresult cuGetErrorName(CUresult error, const char **name) DONE
 CUresult cuMemFree(CUdeviceptr address) DONE
-CUresult cuModuleUnload(CUmodule module) DONE
 CUresult cuStreamSynchronize(CUstream stream) DONE
 CUresult cuGetExportTable(const void **table, const CUuuid *id) { return CUDA_ERROR_NOT_SUPPORTED; } /* NVRTC asks */
 
@@ -63,11 +63,17 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
 
 CUresult cuDeviceGetName(char *name, int length, CUdevice device) { return snprintf(name, length, "Fake"), CUDA_SUCCESS; }
 
+int modules;
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-  return memcmp(image, "\177ELF", 4) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
+  if (memcmp(image, "\177ELF", 4)) return CUDA_ERROR_INVALID_IMAGE;
+  return *module = malloc(1), modules++, in_context();
 }
 
+CUresult cuModuleUnload(CUmodule module) { return free(module), modules--, in_context(); }
+
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  if (getenv("FAKE_EMPTY_MODULES")) return CUDA_ERROR_NOT_FOUND;
   *function = (CUfunction)strdup(name);
   return CUDA_SUCCESS;
 }

@@ -1,7 +1,7 @@
 /* Preloaded before OpenCL, it makes the device small or faulty, and prints at exit what was asked of it.
  *
  * FAULTY_MEMORY and FAULTY_ALLOCATION are the limits that the device reports, and no buffer above FAULTY_BUFFER can be
- * made. The call of write, read, launch or wait whose number is in FAULTY_write, and so on, fails. */
+ * made. The call of kernel, write, read, launch or wait whose number is in FAULTY_write, and so on, fails. */
 #define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -13,12 +13,13 @@
 #define ADD(total, amount) __atomic_add_fetch(&total, amount, __ATOMIC_RELAXED)
 #define FAIL_IN_TURN(name) static size_t calls; if (ADD(calls, 1) == setting("FAULTY_" name)) return CL_OUT_OF_RESOURCES
 
-static size_t contexts, sources, buffers, largest, written, read;
+static size_t contexts, sources, released, buffers, largest, written, read;
 
 static size_t setting(const char *name) { return getenv(name) ? strtoull(getenv(name), NULL, 10) : 0; }
 
 __attribute__((destructor)) static void report(void) {
-  printf("contexts=%zu sources=%zu buffers=%zu largest=%zu written=%zu read=%zu\n", contexts, sources, buffers, largest, written, read);
+  printf("contexts=%zu sources=%zu released=%zu buffers=%zu largest=%zu written=%zu read=%zu\n", contexts, sources, released, buffers,
+         largest, written, read);
 }
 
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info fact, size_t size, void *value, size_t *used) {
@@ -33,6 +34,14 @@ cl_context clCreateContext(const cl_context_properties *properties, cl_uint coun
 
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **texts, const size_t *lengths, cl_int *error) {
   return sources++, REAL(clCreateProgramWithSource)(context, count, texts, lengths, error);
+}
+
+cl_int clReleaseProgram(cl_program program) { return released++, REAL(clReleaseProgram)(program); }
+
+cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *error) {
+  static size_t calls;
+  if (ADD(calls, 1) == setting("FAULTY_kernel")) return *error = CL_OUT_OF_RESOURCES, NULL;
+  return REAL(clCreateKernel)(program, name, error);
 }
 
 cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *error) {

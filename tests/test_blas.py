@@ -173,6 +173,12 @@ def test_the_other_blas_finishes_after_a_failure(faulty, fault, turn):
     assert "gave error -5" in message and str(REFERENCE.resolve()) in message
 
 
+def test_a_program_whose_kernel_fails_is_released(faulty, tmp_path):
+    done = faulty("check(40, 40, 40)", FAULTY_kernel=1, AUTOTUNE_CACHE=tmp_path / "empty")
+    assert "clCreateKernel gave error -5" in done.messages[0]
+    assert done.driver["sources"] == done.driver["released"] == 1
+
+
 def test_the_other_blas_finishes_a_conjugated_product_in_panels(faulty):
     done = faulty("check(401, 310, 323, 'CC', 1j, 2 - 1j, 'c')", FAULTY_ALLOCATION=2**19, FAULTY_read=3)
     assert done.calls == {"c": (1, 0)} and 0 < done.driver["read"] < 8 * 401 * 310

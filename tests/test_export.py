@@ -259,6 +259,7 @@ def test_gemm_refuses_what_it_cannot_do(exported):
         (usual, (-1, 4, 4), (4, 4, 4), b"m is negative"),
         (usual, (4, 4, 4), (4, 3, 4), b"ldb is 3, and must be at least 4"),
         (usual, (2**62, 4, 4), (4, 4, 4), b"a spans more than"),
+        (usual, (2**19,) * 3, (2**19,) * 3, b"more than 2^56 multiply-adds"),
         ((0, PLAIN, PLAIN), (4, 4, 4), (4, 4, 4), b"order is 0"),
         ((ROW_MAJOR, PLAIN, 7), (4, 4, 4), (4, 4, 4), b"trans_b is 7"),
         *[(usual, (4, 4, 4), (4, 4, 2**20), b"array c is missing, short")] * (not program.on_cuda),

@@ -7,7 +7,7 @@ import types
 
 import numpy as np
 import pytest
-from exported import OK, PLAIN, ROW_MAJOR, WRONG_DEVICE, build, fake_driver, run
+from exported import DRIVER_ERROR, OK, PLAIN, ROW_MAJOR, WRONG_DEVICE, build, fake_driver, run
 from support import store
 
 from autotune.backends.interface import Slot, TensorMap
@@ -22,13 +22,18 @@ from autotune.kernels.gemm.naive import Naive
 from autotune.kernels.gemm.wgmma import Wgmma
 from autotune.store.dispatch import choose
 
-pytestmark = pytest.mark.usefixtures("unborrowed")
+pytest.importorskip("cuda.bindings")
+pytestmark = [
+    pytest.mark.exhaustive,
+    pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed"),
+    pytest.mark.usefixtures("unborrowed"),
+]
 DEVICE = dataclasses.replace(target("h100"), name="Described")
 ADDRESSES = [2**32, 2**33, 2**34, 2**35, 2**36, 2**37, 2**38]  # of A, B, C, the workspace, the bias and the scales
 CALLER = f"""
 import sys
 from ctypes import *
-_, library = map(CDLL, sys.argv[1:3])
+driver, library = map(CDLL, sys.argv[1:3])
 (m, n, k), handle = map(c_int64, map(int, sys.argv[4:])), c_void_p()
 a, b, c, workspace, bias, a_scale, b_scale = map(c_void_p, {ADDRESSES})
 assert library.autotune_open(byref(handle), 0) == 0
@@ -37,8 +42,11 @@ scaled, gated = (alpha, a, k, b, n, beta, c, n), (a, k, b, n, c, c_int64(n.value
 eight_bit = a, k, b, n, c, n, *(a_scale, b_scale) * ("wise" in sys.argv[3])
 operands = gated if "glu" in sys.argv[3] else eight_bit if "8gemm" in sys.argv[3] else scaled
 product = {ROW_MAJOR}, {PLAIN}, {PLAIN}, m, n, k, *operands
-print(getattr(library, "autotune_" + sys.argv[3])(handle, *product, workspace, c_size_t(2**30), None))
+print(status := getattr(library, "autotune_" + sys.argv[3])(handle, *product, workspace, c_size_t(2**30), None))
+modules = c_int.in_dll(driver, "modules")
+assert bool(modules.value) == (status == {OK}), "only a call that succeeds may leave modules loaded"
 library.autotune_close(handle)
+assert not modules.value
 """
 
 
@@ -69,10 +77,7 @@ def pythons_launches(plan, sizes, monkeypatch, scalars):
     return lines
 
 
-@pytest.mark.exhaustive
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_it_launches_what_python_would(tmp_path, tuned, monkeypatch):
-    pytest.importorskip("cuda.bindings")
     problems = [GEMM.problem(size, "float16") for size in (2048, (65, 77, 9001))]
     store(tuned, DEVICE, problems[0], {"variant": "wgmma", "cluster": 2})
     store(tuned, DEVICE, tf32 := GEMM.problem(2048, precision="tf32"), {"variant": "wgmma"})
@@ -95,11 +100,20 @@ def test_it_launches_what_python_would(tmp_path, tuned, monkeypatch):
             assert run(sys.executable, "-c", CALLER, *libraries, name, *problem.shape[:3]).splitlines() == lines
 
 
-@pytest.mark.exhaustive
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
+def test_a_failed_load_leaves_no_module(tmp_path, tuned, monkeypatch):
+    """The first call caches its kernel, so the second loads the cached binary and then a new one."""
+    monkeypatch.setattr(GEMM, "variants", (Naive,))
+    write_project(tmp_path, project_files(gemm_contents(DEVICE, tuned, [GEMM.problem(64)])))
+    libraries = fake_driver(tmp_path), build(tmp_path, shared=True) / "libautotune.so"
+    command = sys.executable, "-c", CALLER, *libraries, "sgemm", 64, 64, 64
+    monkeypatch.setenv("FAKE_MAJOR", "9")
+    assert run(*command).splitlines()[-1] == f"{OK}"
+    monkeypatch.setenv("FAKE_EMPTY_MODULES", "1")
+    assert run(*command).splitlines() == [f"{DRIVER_ERROR}"]
+
+
 def test_eight_bit_products_launch_what_python_would(tmp_path, tuned, monkeypatch):
     """B is row-major, so a pass transposes it for the eight-bit instructions."""
-    pytest.importorskip("cuda.bindings")
     monkeypatch.setattr(GEMM, "variants", (Wgmma, EightBit))
     int8, float8 = (GEMM.problem(2048, dtype) for dtype in ("int8", "float8"))
     write_project(tmp_path, project_files(gemm_contents(DEVICE, tuned, [int8, float8])))
@@ -115,11 +129,8 @@ def test_eight_bit_products_launch_what_python_would(tmp_path, tuned, monkeypatc
         assert launched.splitlines() == [*expected, f"{OK}"]
 
 
-@pytest.mark.exhaustive
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="CUDA's headers are not installed")
 def test_complex_products_launch_what_python_would(tmp_path, tuned, monkeypatch):
     """The real product is split for the tensor cores, between the passes of the complex one."""
-    pytest.importorskip("cuda.bindings")
     monkeypatch.setattr(GEMM, "variants", (Wgmma, Naive))
     store(tuned, DEVICE, real := GEMM.problem(2048, precision="split"), GEMM.default(DEVICE, real)[0])
     problems = [GEMM.problem(size, "complex64", "split") for size in (1024, (128, 1024, 1024))]
