@@ -43,7 +43,7 @@ def measure(arguments: str) -> tuple[float, float]:
     """Run a command with empty tables and caches. Returns its wall seconds and the client's peak resident GB."""
     with tempfile.TemporaryDirectory() as folder:
         started, kilobytes = time.monotonic(), 0
-        command = [sys.executable, ROOT / "cli.py", *arguments.split(), "--tuned", "tuned"]
+        command = [sys.executable, ROOT / "cli.py", *arguments.split(), "--device", "cpu", "--tuned", "tuned"]
         with Path(folder, "log").open("w+") as log:
             client = subprocess.Popen(
                 command, cwd=folder, env=environ | {"AUTOTUNE_CACHE": folder}, stdout=log, stderr=log

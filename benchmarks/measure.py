@@ -67,10 +67,10 @@ PAGES = {
     },
     "similarity": {
         "pairs": "similarity_suite.py .",
-        "nearest": "nearest_suite.py 250000 250000",
+        "nearest": "nearest_suite.py gpu 250000 250000",
         "cpu-pairs": "similarity_suite.py . cpu cpu-dense",
-        "cpu-commands": "similarity_suite.py . command tenfold",
-        "cpu-nearest": "nearest_suite.py 50000 250000",
+        "cpu-commands": "similarity_suite.py . cpu-command cpu-tenfold",
+        "cpu-nearest": "nearest_suite.py cpu 50000 250000",
         "cpu-unifrac": "unifrac_peer.py",
         "cpu-cluster": "cluster_cost.py",
     },

@@ -1,4 +1,4 @@
-"""Time `nearest` on the resampled 16S table: `python benchmarks/nearest_suite.py SAMPLES LOADED`.
+"""Time `nearest` on the resampled 16S table: `python benchmarks/nearest_suite.py DEVICE SAMPLES LOADED`.
 
 The command searches among SAMPLES, after a first run on fewer that fills the cache. Then a loaded kernel answers single
 queries against LOADED samples. Its table is made in this process, so its memory is not reported.
@@ -23,12 +23,12 @@ def as_biom(features: list[str], counts: sparse.csr_array) -> biom.Table:
     return biom.Table(sparse.csr_matrix(counts.T), features, [f"sample{number}" for number in range(counts.shape[0])])
 
 
-def main(samples: int, loaded: int) -> None:
-    time_command("300", "nearest")
-    print(f"nearest -k 10 among {samples:,} samples:", time_command(str(samples), "nearest"))
+def main(device: str, samples: int, loaded: int) -> None:
+    time_command("300", device, "nearest")
+    print(f"nearest -k 10 among {samples:,} samples:", time_command(str(samples), device, "nearest"))
     (features, counts), (tree, ids) = hmp_table(loaded + QUERIES), tree_files("gg13")
     collection, start = as_biom(features, counts[:loaded]), time.perf_counter()
-    kernel = autotune.load("similarity", tree=tree, ids=ids, against=collection)
+    kernel = autotune.load("similarity", tree=tree, ids=ids, against=collection, device=device)
     print(f"loading {loaded:,} samples: {time.perf_counter() - start:.1f} s")
     times = []
     for row in counts[loaded:].toarray():
@@ -41,4 +41,4 @@ def main(samples: int, loaded: int) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -42,8 +42,13 @@ PAIR_STAGES = {
     "cpu": ("hmp", "cpu", 60),
     "cpu-dense": ("shotgun", "cpu", 30),
 }
-# The table, and how many times the command is run.
-COMMANDS = {"command": ("hmp", 5), "tenfold": ("62050", 1)}
+# The table, the device, and how many times the command is run.
+COMMANDS = {
+    "command": ("hmp", "gpu", 5),
+    "tenfold": ("62050", "gpu", 1),
+    "cpu-command": ("hmp", "cpu", 5),
+    "cpu-tenfold": ("62050", "cpu", 1),
+}
 
 
 def tree_files(name: str) -> tuple[Path, Path]:
@@ -97,10 +102,10 @@ def resources_of(command: list[str | Path]) -> dict[str, float]:
     return {"seconds": time.perf_counter() - start, "peak_resident_gb": usage.ru_maxrss / 2**20}
 
 
-def time_command(table: str, name: str = "distances") -> dict[str, float]:
+def time_command(table: str, device: str, name: str = "distances") -> dict[str, float]:
     """A new process starts the command, since Linux counts a parent's peak memory as its child's."""
     output = Path(SCRATCH.name, "distances.npy" if name == "distances" else "hits.tsv")
-    command = [sys.executable, CLI, name, *table_arguments(table).split(), "-o", output]
+    command = [sys.executable, CLI, name, *table_arguments(table).split(), "--device", device, "-o", output]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         resources = pool.submit(resources_of, command).result()
     size = output.stat().st_size
@@ -128,8 +133,8 @@ def main(results: Path, names: list[str]) -> None:
         if name == "metrics":
             (results / "metrics.json").write_text(json.dumps(compare_metrics()))
         elif name in COMMANDS:
-            table, runs = COMMANDS[name]
-            (results / f"{name}.json").write_text(json.dumps([time_command(table) for _ in range(runs)]))
+            table, device, runs = COMMANDS[name]
+            (results / f"{name}.json").write_text(json.dumps([time_command(table, device) for _ in range(runs)]))
         else:
             table, device, budget = PAIR_STAGES[name]
             run(
