@@ -20,8 +20,11 @@ from autotune.export.project import write_project
 from autotune.kernels.gemm.family import GEMM
 from autotune.kernels.space import format_config
 
-DEBIAN = next(Path("/usr/lib").glob("*/blas"), Path("/usr/lib/blas"))
+USR_LIB = Path(os.environ.get("AUTOTUNE_TEST_SYSROOT", "/"), "usr/lib").resolve()
+DEBIAN = next(USR_LIB.glob("*/blas"), USR_LIB / "blas")
 REFERENCE, LAPACK = DEBIAN / "libblas.so.3", DEBIAN.with_name("lapack") / "liblapack.so.3"
+# A GPU's driver may be on the inherited path. The last folder has the Fortran runtime.
+LIBRARY_PATH = ":".join(map(str, filter(None, [DEBIAN, LAPACK.parent, os.getenv("LD_LIBRARY_PATH"), DEBIAN.parent])))
 LETTERS = [x.letter for x in TYPES]
 SMALL_DEVICE = {"FAULTY_ALLOCATION": 2**18}
 NO_REFERENCE = "Debian's reference BLAS is not installed"
@@ -97,7 +100,7 @@ def test_the_reference_suite_passes_on_the_device(blas, tmp_path, letter, progra
     """Its verdicts are for the error exits, and for the products in each order."""
     if not (path := DEBIAN / program.format(letter)).exists():
         pytest.skip("libblas-test is not installed")
-    settings = {"LD_PRELOAD": blas.library, "LD_LIBRARY_PATH": DEBIAN}
+    settings = {"LD_PRELOAD": blas.library, "LD_LIBRARY_PATH": LIBRARY_PATH}
     done = blas.run(path, stdin=(DEBIAN / data.format(letter)).read_text(), cwd=tmp_path, **settings)
     summary = done.output + "".join(file.read_text() for file in tmp_path.glob("*.out"))
     assert len(re.findall(f"(?i){letter}gemm +PASSED", summary)) == verdicts and "***" not in summary, summary
@@ -127,7 +130,7 @@ def solver(blas):
     if not (shutil.which("gfortran") and LAPACK.exists()):
         pytest.skip("gfortran or the reference LAPACK is not installed")
     run("gfortran", "-ffpe-trap=invalid,zero", ROOT / "examples/blas/solve.f90", LAPACK, "-o", blas.folder / "solve")
-    libraries = {"LD_PRELOAD": blas.library, "LD_LIBRARY_PATH": f"{DEBIAN}:{LAPACK.parent}"}
+    libraries = {"LD_PRELOAD": blas.library, "LD_LIBRARY_PATH": LIBRARY_PATH}
     return lambda size, **settings: blas.run(blas.folder / "solve", str(size), **libraries, **settings)
 
 
