@@ -55,7 +55,8 @@ def with_drivers(folder, sanitized=False):
     for number, driver in enumerate(filter(None, drivers)):
         if not (sanitized and "libigdrcl" in driver):
             (folder / f"{number}.icd").write_text(driver)
-    return os.environ | ({"OCL_ICD_VENDORS": str(folder)} if os.environ.get("OCL_ICD_FILENAMES") else {})
+    vendors = f"{folder}/"  # The CUDA toolkit's ICD loader needs the slash.
+    return os.environ | ({"OCL_ICD_VENDORS": vendors} if os.environ.get("OCL_ICD_FILENAMES") else {})
 
 
 def fake_driver(folder):

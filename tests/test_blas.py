@@ -141,13 +141,14 @@ def test_lapack_solves_a_system_unchanged(solver):
 
 
 @pytest.mark.parametrize("limit", ["FAULTY_ALLOCATION", "FAULTY_BUFFER", "FAULTY_MEMORY"])
-def test_a_product_is_split_into_panels_that_fit_the_device(faulty, limit):
+def test_a_product_is_split_into_panels_that_fit_the_device(blas, faulty, limit):
     """Each side is split, with a ragged end. FAULTY_BUFFER is a limit that the driver enforces and does not report."""
     script = """
 for transposes, interface, beta in [("NN", "fortran", -3), ("TN", "row", 0), ("NT", "column", 1), ("CT", "fortran", 0)]:
     check(701, 610, 523, transposes, beta=beta, interface=interface)
 """
-    done = faulty(script, **{limit: 2**24 if limit == "FAULTY_MEMORY" else 2**19})
+    memory = 2**21 * (8 if blas.device.kind == "cpu" else 2)  # The library takes an eighth, or half of a card's.
+    done = faulty(script, **{limit: memory if limit == "FAULTY_MEMORY" else 2**19})
     assert done.calls == {"s": (4, 0)} and not done.messages
     assert done.driver["largest"] < 4 * 610 * 523
 
@@ -183,8 +184,8 @@ def test_a_program_whose_kernel_fails_is_released(faulty, tmp_path):
 
 
 def test_the_other_blas_finishes_a_conjugated_product_in_panels(faulty):
-    done = faulty("check(401, 310, 323, 'CC', 1j, 2 - 1j, 'c')", FAULTY_ALLOCATION=2**19, FAULTY_read=3)
-    assert done.calls == {"c": (1, 0)} and 0 < done.driver["read"] < 8 * 401 * 310
+    done = faulty("check(701, 610, 523, 'CC', 1j, 2 - 1j, 'c')", FAULTY_ALLOCATION=2**21, FAULTY_read=3)
+    assert done.calls == {"c": (1, 0)} and 0 < done.driver["read"] < 8 * 701 * 610
     assert ["gave error -5" in message for message in done.messages] == [True]
 
 
@@ -204,6 +205,14 @@ def test_with_no_other_blas_it_takes_every_call_or_stops(faulty):
         assert words in done.messages[0] and "returned" not in done.output
     done = faulty("check(4, 4, 4, 'NX')", other=None, status=1)
     assert done.messages == ["autotune: argument 2 of SGEMM is not valid."]
+
+
+def test_a_stop_from_another_thread_runs_no_exit_handler_under_the_main_one(blas):
+    """The report is printed by an exit handler, so it shows whether they ran."""
+    start = "import threading; check(4, 4, 4); ctypes.CDLL(None).puts(b'kept'); bad = (4, 4, 4, 'NX')\n"
+    for stop, calls in {"check(*bad)": {"s": (1, 0)}, "threading.Thread(target=check, args=bad).start()": {}}.items():
+        done = blas.client(start + stop, other=None, status=1)
+        assert done == ("kept\n", ["autotune: argument 2 of SGEMM is not valid."], calls)
 
 
 def test_a_blas_with_only_the_c_interface_is_found(blas, tmp_path):
@@ -282,7 +291,8 @@ list(ThreadPoolExecutor(8).map(lambda i: check(300 + 8 * (i % 3), 500, 200, lett
 def test_a_forked_child_has_the_device_only_if_its_parent_had_not_opened_it(blas, tmp_path):
     """The last children are forked while another thread is on the device."""
     script = """
-import os, threading
+import os, threading, warnings
+warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of a fork among threads.
 def in_child():
     if not (child := os.fork()):
         check(64, 64, 64)
