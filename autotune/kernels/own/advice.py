@@ -8,9 +8,12 @@ from autotune.kernels.own.raw_plan import RawPlan
 from autotune.kernels.plan import Plan
 
 # How compilers word some mistakes.
-_NOT_CONSTANT = "variable.length array|constant (value|expression)|compile-time constant"
+_VARIABLE_LENGTH = "variable.length array"
+_NOT_CONSTANT = f"{_VARIABLE_LENGTH}|constant (value|expression)|compile-time constant"
 _UNDEFINED = r"identifier ['\"](\w+)"
 _HOST_CODE = r'<<<|cudaMalloc|open source file "(\w*stream|vector|string)"'
+
+_ARRAY_LENGTHS = r"\w\s+(?<!return )\w+((?:\[[^][]*\])+)"  # in a declaration, such as `float tile[m][n]`
 
 
 def on_failure(declared: Declaration, error: Error) -> str:
@@ -28,8 +31,11 @@ def on_failure(declared: Declaration, error: Error) -> str:
 
 def _on_compiler_log(declared: Declaration, log: str) -> str:
     is_source = isinstance(declared, SourceDeclaration)
-    suspects = re.findall(r"\w+", log) if re.search(_NOT_CONSTANT, log) else re.findall(_UNDEFINED, log) * is_source
-    if sizes := [name for name in declared.size if name.lower() in map(str.lower, suspects)]:
+    suspects = log if re.search(_NOT_CONSTANT, log) else " ".join(re.findall(_UNDEFINED, log) * is_source)
+    sizes = _sizes_in(declared, suspects)
+    if not sizes and re.search(_VARIABLE_LENGTH, log):  # PoCL's log does not quote the declaration.
+        sizes = _sizes_in(declared, " ".join(re.findall(_ARRAY_LENGTHS, "".join(declared.texts))))
+    if sizes:
         where = "" if is_source else "give the whole kernel as `source`, and "
         return f"The size `{sizes[0]}` is no constant in the code. To make it one, {where}list it in `defines`."
     if not is_source:
@@ -40,6 +46,11 @@ def _on_compiler_log(declared: Declaration, log: str) -> str:
     if re.search(_HOST_CODE, log):
         return "Only device code is compiled. Put any host code within `#ifndef __CUDACC_RTC__`."
     return ""
+
+
+def _sizes_in(declared: Declaration, text: str) -> list[str]:
+    words = re.findall(r"\w+", text.lower())
+    return [name for name in declared.size if name.lower() in words]
 
 
 def unused_parameters(declared: Declaration, default: Plan) -> list[str]:
