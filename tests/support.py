@@ -54,9 +54,13 @@ def invoke(*arguments):
     return result.stdout
 
 
+def python_path():
+    """Puts this checkout and the tests' helpers on a subprocess's path, ahead of any installed copy of the package."""
+    return {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+
+
 def python(*arguments, variables=None, **options):
-    """Runs Python with this checkout and the tests' helpers on its path, ahead of any installed copy of the package."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])} | (variables or {})
+    environment = os.environ | python_path() | (variables or {})
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
 

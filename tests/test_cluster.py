@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import CLI, ROOT, cli, invoke, run_script
+from support import CLI, ROOT, cli, invoke, python_path, run_script
 from test_faults import eventually, workers_of
 
 import autotune
@@ -73,7 +73,7 @@ class Cluster:
             (home / "preload.py").write_text(preload)
             options = "--no-nanny --nthreads 1 --host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
             command = [sys.executable, "-m", "dask", "worker", self.address, *options.split(), "--preload=preload.py"]
-            own = {"AUTOTUNE_CACHE": str(home), "AUTOTUNE_TUNED": "tuned", "TMPDIR": str(home), "PYTHONPATH": str(ROOT)}
+            own = {"AUTOTUNE_CACHE": str(home), "AUTOTUNE_TUNED": "tuned", "TMPDIR": str(home)} | python_path()
             self.workers.append(subprocess.Popen(command, cwd=home, env=os.environ | own))
         with distributed.Client(self.address, set_as_default=False) as client:
             eventually(lambda: len(client.nthreads()) == len(self.workers))

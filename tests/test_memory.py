@@ -29,6 +29,8 @@ calls = {
     "distances": lambda: autotune.distances(table, tree, **on),
     "an own kernel": lambda: autotune.load("examples/square.py", (2**28,), **on),
 }
+if "PoCL" in queue.device.platform.version:  # It allocates PyOpenCL's arrays at their first use, and cannot fail then.
+    del calls["a result on the device"]
 autotune.gemm(small, small, **on)
 limit(2**29)
 for name, call in calls.items():
@@ -70,7 +72,8 @@ def test_a_call_that_runs_out_of_memory_raises_our_error_and_the_next_one_works(
 @pytest.mark.exhaustive
 @linux
 @pytest.mark.parametrize("command", ["bench gemm", "gemm"])
-def test_a_command_that_runs_out_of_memory_says_so(cpu, command):
+def test_a_command_that_runs_out_of_memory_says_so(cpu, command, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # What CUDA reserves would raise the limit that a worker inherits.
     done = in_checkout("-c", LIMITED + COMMAND, *command.split(), "--size", "20000x20000x1", "--device", "cpu")
     assert "autotune: out of memory" in done.stderr and "Traceback" not in done.stderr
     assert done.returncode == 2

@@ -26,7 +26,7 @@ TWO_KERNELS = scale(
     name="é run",
     source="__global float factor; __kernel void set(float to) { factor = to; }"
     + OPENCL_SCALE.replace("= 2", "+= factor"),
-    options=["-cl-std=CL2.0"],
+    options=["-cl-std=CL3.0"],
     zeroed=["out"],
     launch=[Launch("set", 1, 1, [np.float32(2)]), Launch("scale", 4, 32, ("out", "x", np.int32(100)))],
 )

@@ -86,7 +86,7 @@ def test_a_users_own_convolution_keeps_its_folder(cpu, tuned, tmp_path):
     assert {path.parent.name for path in tuned.glob("*/*/dispatch.json")} == {"convolution", "convolution.builtin"}
     assert autotune.load(own, 64, device=cpu).origin == "exact"
     assert autotune.load("convolution", 50, "float32", cpu, filter=np.ones(4)).origin == "exact"
-    assert [len(table["entries"]) for table in cli_json("show")["tables"]] == [1, 1]
+    assert [len(table["entries"]) for table in cli_json("show", "--device", cpu.id)["tables"]] == [1, 1]
 
 
 @pytest.mark.exhaustive
